@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -229,14 +230,25 @@ struct HeadShape {
 struct OpsOptions {
   // Lets a back end take paths whose bits differ from run to run.
   bool nondeterministic = false;
+  // How many of a GPU's multiprocessors the ops leave to NCCL. By default it follows the card.
+  std::optional<int> sm_margin;
+  // The most that one call of cuDNN's deterministic backward pass may store of the scores.
+  std::int64_t score_bytes = 1 << 30;
 };
 
 // A faster way to run an op, which has a plain way to fall back on.
 struct FastPath {
   std::string name;  // such as "tensor-core-attention"
   bool enabled = true;
-  std::string failure;    // why the check switched it off
-  std::int64_t uses = 0;  // calls that took it, the check's aside
+  std::string failure;                 // why the check switched it off
+  std::int64_t uses = 0;               // calls that took it, the check's aside
+  std::vector<std::string> fallbacks;  // why other calls did not, each reason once
+};
+
+// The names of the kernels that served the latest call of each pass. Empty before there was one.
+struct AttentionKernels {
+  std::string_view forward;
+  std::string_view backward;
 };
 
 // Enqueues ops on the stream that it was made for, which must outlive it. Wrong shapes or types
@@ -275,7 +287,10 @@ class Ops {
   virtual void check_fast_paths(DType /*dtype*/, HeadShape /*heads*/) {}
   // Every path that the back end has, in a fixed order.
   virtual std::vector<FastPath> fast_paths() const { return {}; }
+  virtual void enable_fast_path(std::string_view /*name*/) {}
   virtual void disable_fast_path(std::string_view /*name*/) {}
+  // Empty on a back end that has only one kind of attention kernel.
+  virtual AttentionKernels attention_kernels() const { return {}; }
 };
 
 }  // namespace stagecraft

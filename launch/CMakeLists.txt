@@ -30,6 +30,7 @@ stagecraft_library(launch
   flag_values.cpp
   flags.cpp
   generate_command.cpp
+  kernel_report.cpp
   memory_flags.cpp
   model_flags.cpp
   output_file.cpp

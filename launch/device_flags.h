@@ -24,6 +24,12 @@ class DeviceFlags {
     flags.add("--share-gpu", &share_gpu_, "let several ranks use one GPU, for testing");
     flags.add("--disable", &request_.disabled_paths,
               "fast paths to switch off, such as cudnn-attention");
+    flags.add("--enable", &request_.enabled_paths,
+              "fast paths to switch on, where this GPU has them off by default");
+    flags
+        .add("--sm-margin", &request_.ops.sm_margin,
+             "multiprocessors that the kernels leave to NCCL; by default it follows the GPU")
+        .at_least(0);
     flags.add("--nondeterministic", &request_.ops.nondeterministic,
               "allow faster kernels whose bits differ from run to run");
   }

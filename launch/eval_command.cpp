@@ -9,6 +9,7 @@
 #include "comm/gather.h"
 #include "launch/command.h"
 #include "launch/device_flags.h"
+#include "launch/kernel_report.h"
 #include "launch/saved_model_flags.h"
 #include "launch/text_table.h"
 #include "runtime/faults/settings.h"
@@ -129,8 +130,7 @@ class EvalCommand final : public Command {
     for (const std::string& notice : compute.notices) rows.push_back({"note", notice});
     for (const std::string& notice : saved_.notices) rows.push_back({"note", notice});
     for (const std::string& notice : corpus.notices()) rows.push_back({"note", notice});
-    for (const std::string& warning : scorer.engine().warnings())
-      rows.push_back({"WARNING", warning});
+    std::ranges::move(describe_kernels(scorer.engine()), std::back_inserter(rows));
     return text_table(rows, 2) + '\n';
   }
 

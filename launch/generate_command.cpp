@@ -122,6 +122,8 @@ class GenerateCommand final : public Command {
       fmt::print(stderr, "WARNING: {}\n", warning);
     Generator generator(engine, model, *weights, context);
     continue_text(generator, spelling, prompt);
+    for (const std::string& fallback : engine.fallbacks())
+      fmt::print(stderr, "note: {}\n", fallback);
   }
 
  private:

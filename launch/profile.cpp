@@ -6,6 +6,7 @@
 
 #include "launch/command.h"
 #include "launch/device_flags.h"
+#include "launch/kernel_report.h"
 #include "launch/model_flags.h"
 #include "launch/output_file.h"
 #include "launch/text_table.h"
@@ -92,7 +93,7 @@ class ProfileCommand final : public Command {
                       {"model", fmt::format("{}, on microbatches of {} x {} tokens", choice.name,
                                             choice.microbatch_size, choice.seq)}};
       for (const std::string& notice : compute.notices) heading.push_back({"note", notice});
-      for (const std::string& warning : engine.warnings()) heading.push_back({"WARNING", warning});
+      std::ranges::move(describe_kernels(engine), std::back_inserter(heading));
       fmt::print(json_ ? stderr : stdout, "{}\n{}\n{}", text_table(heading, 2),
                  describe_layers(profile.timings), describe_rest(profile));
       if (json_) fmt::print("{}", profile_json(profile));

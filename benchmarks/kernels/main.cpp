@@ -28,6 +28,7 @@ struct Options {
   double seconds = 0.1;
   bool warm = false;
   bool smoke = false;
+  OpsOptions ops;
 };
 
 // What is run on one kind of device.
@@ -101,7 +102,7 @@ Measurement fastest(Stopwatch& stopwatch, const Case& probe) {
 void report(Device& device, const Options& options) {
   const Suite suite = suite_for(device.info().kind);
   Stopwatch stopwatch(device, suite.dtype,
-                      {options.warm ? 0 : suite.rotation_bytes, options.seconds});
+                      {options.warm ? 0 : suite.rotation_bytes, options.seconds, options.ops});
   const Case product = square_product(suite.product_side);
   const double flop_rate = product.flops / fastest(stopwatch, product).seconds;
   const Measurement copy = fastest(stopwatch, memory_copy(suite.rotation_bytes / 2));
@@ -142,6 +143,10 @@ void run(const std::vector<std::string>& arguments) {
   flags.add("--only", &options.only, "time the ops whose names contain this");
   flags.add("--seconds", &options.seconds, "time spent on each row").at_least(0);
   flags.add("--warm", &options.warm, "reuse one set of operands, which may stay in the cache");
+  flags.add("--sm-margin", &options.ops.sm_margin, "multiprocessors to leave unused, as in train")
+      .at_least(0);
+  flags.add("--nondeterministic", &options.ops.nondeterministic,
+            "allow kernels whose bits differ from run to run");
   flags.add("--smoke", &options.smoke, "run every case at a tiny shape, and give no figures");
   if (const std::optional<std::string> help = flags.parse(arguments))
     return fmt::print("{}", *help);

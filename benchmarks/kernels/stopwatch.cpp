@@ -20,8 +20,17 @@ Stopwatch::Stopwatch(Device& device, DType dtype, const StopwatchOptions& option
       stop_(device.make_event(Timing::on)),
       operands_(device, *stream_, dtype) {}
 
+// Paths that are off by default on this device are timed too.
+std::unique_ptr<Ops> Stopwatch::make_ops() const {
+  std::unique_ptr<Ops> ops = device_.make_ops(*stream_, options_.ops);
+  for (const FastPath& path : ops->fast_paths()) {
+    if (path.name.ends_with("-epilogue")) ops->enable_fast_path(path.name);
+  }
+  return ops;
+}
+
 const std::vector<FastPath>& Stopwatch::check_fast_paths(HeadShape heads) {
-  const std::unique_ptr<Ops> ops = device_.make_ops(*stream_, {});
+  const std::unique_ptr<Ops> ops = make_ops();
   ops->check_fast_paths(operands_.dtype(), heads);
   failed_ = ops->fast_paths();
   std::erase_if(failed_, [](const FastPath& path) { return path.failure.empty(); });
@@ -29,7 +38,7 @@ const std::vector<FastPath>& Stopwatch::check_fast_paths(HeadShape heads) {
 }
 
 std::vector<Measurement> Stopwatch::measure(const Case& timed) {
-  const std::unique_ptr<Ops> ops = device_.make_ops(*stream_, {});
+  const std::unique_ptr<Ops> ops = make_ops();
   for (const FastPath& path : failed_) ops->disable_fast_path(path.name);
   std::vector<Call> calls;
   do {

@@ -21,6 +21,7 @@ struct StopwatchOptions {
   // Calls take turns over sets of operands that come to this much, so that the cache is cold.
   std::int64_t rotation_bytes;
   double seconds_per_measurement;
+  OpsOptions ops;
 };
 
 // Times ops by device events.
@@ -35,6 +36,7 @@ class Stopwatch {
   std::vector<Measurement> measure(const Case& timed);
 
  private:
+  std::unique_ptr<Ops> make_ops() const;
   double median_seconds(const std::vector<Call>& calls, Ops& ops);
 
   Device& device_;

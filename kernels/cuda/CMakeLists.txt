@@ -1,6 +1,6 @@
 set(host_sources
-    attention/attention.cpp check.cpp context.cpp device.cpp fast_paths.cpp launch.cpp linear.cpp
-    matmul.cpp op_limits.cpp ops.cpp trials.cpp)
+    attention/attention.cpp attention/slices.cpp check.cpp context.cpp device.cpp fast_paths.cpp
+    launch.cpp linear.cpp matmul.cpp op_limits.cpp ops.cpp trials.cpp)
 set(kernel_sources
     adamw.cu attention/flash_backward.cu attention/flash_forward.cu attention/plain.cu
     cross_entropy.cu embedding.cu gelu.cu layer_norm.cu reduce.cu rotary.cu swiglu.cu)
@@ -25,13 +25,13 @@ find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
           PATHS ${STAGECRAFT_SITE_PACKAGES} PATH_SUFFIXES include)
 if(STAGECRAFT_HAS_CUDNN AND CUDNN_FRONTEND_INCLUDE_DIR)
   message(STATUS "cuDNN attention: with the frontend in ${CUDNN_FRONTEND_INCLUDE_DIR}")
-  add_library(stagecraft_cudnn OBJECT attention/cudnn.cpp)
+  add_library(stagecraft_cudnn OBJECT attention/cudnn.cpp attention/cudnn_graph.cpp)
   target_link_libraries(stagecraft_cudnn PRIVATE stagecraft_options nvidia_headers fmt::fmt)
   target_include_directories(stagecraft_cudnn SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
   target_compile_definitions(stagecraft_cudnn PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
                              CUDNN_FRONTEND_SKIP_JSON_LIB)
   # The frontend is slow to compile even so, and nearly all of it runs only to build a plan.
-  target_compile_options(stagecraft_cudnn PRIVATE -O0)
+  set_source_files_properties(attention/cudnn_graph.cpp PROPERTIES COMPILE_OPTIONS -O0)
   target_sources(stagecraft_cuda PRIVATE $<TARGET_OBJECTS:stagecraft_cudnn>)
   target_link_libraries(stagecraft_cuda PRIVATE nvidia_cudnn)
 else()

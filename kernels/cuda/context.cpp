@@ -18,13 +18,24 @@ int attribute_of_card(cudaDeviceAttr attribute) {
   return value;
 }
 
+// NCCL's thread blocks keep their multiprocessors while they wait for a peer. A kernel that has one
+// block for each of the card's multiprocessors would then run in two waves.
+int multiprocessors_beside(std::optional<int> margin) {
+  constexpr int kMultiprocessorsForEachLeft = 16;
+  const int all = attribute_of_card(cudaDevAttrMultiProcessorCount);
+  if (!margin || *margin < all) return all - margin.value_or(all / kMultiprocessorsForEachLeft);
+  throw std::invalid_argument(fmt::format(
+      "--sm-margin is {}, but the GPU has {} multiprocessors; give fewer", *margin, all));
+}
+
 }  // namespace
 
-Context::Context(Device& device, Stream& stream)
+Context::Context(Device& device, Stream& stream, const OpsOptions& options)
     : device_(device),
       stream_(stream),
       native_stream_(native(stream)),
-      card_{.multiprocessors = attribute_of_card(cudaDevAttrMultiProcessorCount),
+      card_{.generation = attribute_of_card(cudaDevAttrComputeCapabilityMajor),
+            .multiprocessors = multiprocessors_beside(options.sm_margin),
             .shared_bytes_per_block = attribute_of_card(cudaDevAttrMaxSharedMemoryPerBlockOptin)} {}
 
 void Context::expect_unfrozen(const char* need) const {

@@ -8,16 +8,17 @@
 
 namespace stagecraft::cuda {
 
-// What grids are sized by.
+// What grids and plans are made for.
 struct Card {
-  int multiprocessors = 0;
+  int generation = 0;              // the major part of its compute capability
+  int multiprocessors = 0;         // less the margin that is left to NCCL
   int shared_bytes_per_block = 0;  // the most that a kernel can ask for
 };
 
 // Where the ops of one stream run: the stream, its card, and the workspace that they share.
 class Context {
  public:
-  Context(Device& device, Stream& stream);
+  Context(Device& device, Stream& stream, const OpsOptions& options);
 
   cudaStream_t stream() const { return native_stream_; }
   const Card& card() const { return card_; }

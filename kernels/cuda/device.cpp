@@ -239,6 +239,10 @@ void prepare_cuda_environment() {
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
   // Streams that share a hardware queue cannot overlap.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
+  // From version 9.25, cuDNN's deterministic backward pass on Hopper can do without storing the
+  // scores. It does so only where they would take more than this.
+  setenv("CUDNN_FRONTEND_ATTN_DP_WORKSPACE_LIMIT", std::to_string(OpsOptions{}.score_bytes).c_str(),
+         /*overwrite=*/0);
 }
 
 GpuSurvey survey_gpus() {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -9,6 +10,12 @@
 #include "kernels/cuda/attention/kernels.h"
 
 namespace stagecraft::cuda {
+namespace {
+
+constexpr int kHopper = 9;
+constexpr int kBlackwell = 10;
+
+}  // namespace
 
 bool serves(Path path, DType dtype, std::int64_t head_size) {
   switch (path) {
@@ -17,28 +24,40 @@ bool serves(Path path, DType dtype, std::int64_t head_size) {
     // cuBLASLt states no precision for its tanh, and fp32 exists to be precise.
     case Path::gelu_epilogue:
     case Path::gelu_gradient_epilogue: return dtype == DType::bf16;
-    case Path::cudnn_attention: return cudnn_accepts(dtype, head_size);
+    case Path::cudnn_attention:
+    case Path::cudnn_slices: return cudnn_accepts(dtype, head_size);
   }
   return false;
 }
 
-FastPaths::FastPaths() {
-  (*this)[Path::tensor_core_attention].name = "tensor-core-attention";
-  (*this)[Path::bias_epilogue].name = "bias-epilogue";
-  (*this)[Path::gelu_epilogue].name = "gelu-epilogue";
-  (*this)[Path::gelu_gradient_epilogue].name = "gelu-gradient-epilogue";
-  (*this)[Path::cudnn_attention].name = "cudnn-attention";
-  (*this)[Path::cudnn_attention].enabled = has_cudnn();
+FastPaths::FastPaths(const Card& card) {
+  (*this)[Path::tensor_core_attention] = {"tensor-core-attention"};
+  (*this)[Path::bias_epilogue] = {"bias-epilogue"};
+  (*this)[Path::gelu_epilogue] = {"gelu-epilogue", card.generation == kHopper};
+  (*this)[Path::gelu_gradient_epilogue] = {"gelu-gradient-epilogue", card.generation == kHopper};
+  (*this)[Path::cudnn_attention] = {"cudnn-attention", has_cudnn()};
+  // Blackwell's deterministic backward pass stores no scores.
+  (*this)[Path::cudnn_slices] = {"cudnn-slices", has_cudnn() && card.generation != kBlackwell};
 }
 
-void FastPaths::disable(std::string_view name) {
+void FastPaths::note_fallback(Path path, Refusal reason) {
+  std::vector<std::string>& reasons = (*this)[path].fallbacks;
+  if (std::ranges::find(reasons, reason) == reasons.end()) reasons.emplace_back(reason);
+}
+
+void FastPaths::enable(std::string_view name) {
+  const Path path = named(name);
+  if ((path == Path::cudnn_attention || path == Path::cudnn_slices) && !has_cudnn()) {
+    throw std::invalid_argument(fmt::format("{} cannot be enabled: {}", name, kNoCudnn));
+  }
+  (*this)[path].enabled = true;
+}
+
+Path FastPaths::named(std::string_view name) {
   std::string names;
-  for (FastPath& path : paths_) {
-    if (path.name == name) {
-      path.enabled = false;
-      return;
-    }
-    names += (names.empty() ? "" : ", ") + path.name;
+  for (const Path path : kPaths) {
+    if ((*this)[path].name == name) return path;
+    names += (names.empty() ? "" : ", ") + (*this)[path].name;
   }
   throw std::invalid_argument(
       fmt::format("there is no fast path named '{}'; choose among {}", name, names));

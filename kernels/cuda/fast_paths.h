@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/cuda/context.h"
 #include "kernels/ops.h"
 
 namespace stagecraft::cuda {
@@ -16,34 +17,50 @@ enum class Path : std::uint8_t {
   gelu_epilogue,
   gelu_gradient_epilogue,
   cudnn_attention,
+  cudnn_slices,
 };
 
 inline constexpr std::array kPaths{Path::tensor_core_attention, Path::bias_epilogue,
-                                   Path::gelu_epilogue, Path::gelu_gradient_epilogue,
-                                   Path::cudnn_attention};
+                                   Path::gelu_epilogue,         Path::gelu_gradient_epilogue,
+                                   Path::cudnn_attention,       Path::cudnn_slices};
 
 // Whether a path serves this type and head size. Only attention looks at the latter.
 bool serves(Path path, DType dtype, std::int64_t head_size = 0);
 
-// Which fast paths are on, and how often each was taken. All that the build has start on.
+// Why a path did not take a call. It is empty if the path did.
+using Refusal = std::string_view;
+
+// Which fast paths are on, how often each was taken, and why it refused other calls.
 class FastPaths {
  public:
-  FastPaths();
+  // Starts with the paths that suit the card.
+  explicit FastPaths(const Card& card);
 
   FastPath& operator[](Path path) { return paths_[static_cast<std::size_t>(path)]; }
 
-  // Takes the path if it is on and `enqueue()`, which may decline, returns true.
+  // Takes the path if it is on and `enqueue()` returns no Refusal.
   template <typename Enqueue>
   bool take(Path path, const Enqueue& enqueue) {
-    if (!(*this)[path].enabled || !enqueue()) return false;
-    ++(*this)[path].uses;
-    return true;
+    if (!(*this)[path].enabled) return false;
+    const Refusal refusal = enqueue();
+    if (refusal.empty()) {
+      ++(*this)[path].uses;
+    } else {
+      note_fallback(path, refusal);
+    }
+    return refusal.empty();
   }
 
+  // Allocates only for a reason that is new.
+  void note_fallback(Path path, Refusal reason);
+
   std::vector<FastPath> list() const { return {paths_.begin(), paths_.end()}; }
-  void disable(std::string_view name);
+  void enable(std::string_view name);
+  void disable(std::string_view name) { (*this)[named(name)].enabled = false; }
 
  private:
+  Path named(std::string_view name);
+
   std::array<FastPath, kPaths.size()> paths_;
 };
 

@@ -90,7 +90,7 @@ struct Signature {
 class Plan {
  public:
   // CUBLAS_COMPUTE_32F keeps fp32 operands whole; TF32 would need CUBLAS_COMPUTE_32F_FAST_TF32.
-  Plan(cublasLtHandle_t handle, const Product& product)
+  Plan(cublasLtHandle_t handle, const Product& product, const Card& card)
       : handle_(handle),
         operation_(create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F,
                           CUDA_R_32F)),
@@ -103,16 +103,22 @@ class Plan {
     set<std::int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSA, op_of(Transposed::right));
     set<std::int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSB, op_of(Transposed::left));
     set<std::uint32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, native(product.epilogue));
+    set<std::int32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, card.multiprocessors);
     if (product.pre) {
       set<std::int64_t>(operation_.get(), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, product.pre.cols);
     }
     // The heuristic reads these pointers' alignment, which is kAlignment on every call.
     point_epilogue_at(product);
     choice_ = first_choice();
+    if (choice_) return;
+    const Signature signature(product);
+    refusal_ = fmt::format("cuBLASLt has no plan for a {} product of [{}, {}] and [{}, {}] into {}",
+                           name_of(signature.operands), signature.rows, signature.depth,
+                           signature.depth, signature.cols, name_of(signature.result));
   }
 
-  bool try_enqueue(Context& context, const Product& product) {
-    if (!choice_) return false;
+  Refusal try_enqueue(Context& context, const Product& product) {
+    if (!choice_) return refusal_;
     point_epilogue_at(product);
     const float alpha = 1;
     const float beta = product.addend ? 1 : 0;
@@ -123,7 +129,7 @@ class Plan {
                          d_.get(), &choice_->algo, workspace, choice_->workspaceSize,
                          context.stream()),
           "cublasLtMatmul");
-    return true;
+    return {};
   }
 
  private:
@@ -159,6 +165,7 @@ class Plan {
   Owned<cublasLtMatrixLayout_t> b_;
   Owned<cublasLtMatrixLayout_t> d_;  // also C's
   std::optional<cublasLtMatmulHeuristicResult_t> choice_;
+  std::string refusal_;  // where there is none
 };
 
 }  // namespace
@@ -171,24 +178,20 @@ struct Matmul::Library {
 Matmul::Matmul(Context& context) : context_(context) {}
 Matmul::~Matmul() = default;
 
-bool Matmul::try_enqueue(const Product& product) {
+Refusal Matmul::try_enqueue(const Product& product) {
   const Signature signature(product);
   if (!library_ || !library_->plans.contains(signature)) {
     context_.expect_unfrozen("a plan for a new matrix product");
     if (!library_) library_ = std::make_unique<Library>();
-    library_->plans.try_emplace(signature, library_->handle.get(), product);
+    library_->plans.try_emplace(signature, library_->handle.get(), product, context_.card());
   }
   return library_->plans.at(signature).try_enqueue(context_, product);
 }
 
 void Matmul::enqueue(const Product& product) {
-  if (try_enqueue(product)) return;
-  const Signature signature(product);
-  throw std::runtime_error(
-      fmt::format("cuBLASLt has no algorithm for a {} product of [{}, {}] and [{}, {}] into {}; "
-                  "set CUBLASLT_LOG_LEVEL=5 to see why",
-                  name_of(signature.operands), signature.rows, signature.depth, signature.depth,
-                  signature.cols, name_of(signature.result)));
+  const Refusal refusal = try_enqueue(product);
+  if (refusal.empty()) return;
+  throw std::runtime_error(fmt::format("{}; set CUBLASLT_LOG_LEVEL=5 to see why", refusal));
 }
 
 }  // namespace stagecraft::cuda

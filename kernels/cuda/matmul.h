@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "kernels/cuda/context.h"
+#include "kernels/cuda/fast_paths.h"
 #include "kernels/tensor.h"
 
 namespace stagecraft::cuda {
@@ -31,14 +32,14 @@ struct Product {
 };
 
 // Matrix products through cuBLASLt. Each shape is planned at its first use. The plan is the
-// heuristic's first choice and is never timed, so it depends only on shape, types and card.
+// heuristic's first choice and is never timed, so it depends only on shape, types, card and margin.
 class Matmul {
  public:
   explicit Matmul(Context& context);
   ~Matmul();
 
-  // Enqueues nothing, and returns false, where cuBLASLt has no algorithm for the product.
-  bool try_enqueue(const Product& product);
+  // Enqueues nothing, and refuses, where cuBLASLt has no algorithm for the product.
+  Refusal try_enqueue(const Product& product);
   // Throws there instead.
   void enqueue(const Product& product);
 

@@ -28,7 +28,8 @@ class CudaOps final : public Ops {
       : device_(device),
         stream_(stream),
         options_(options),
-        context_(device, stream),
+        context_(device, stream, options),
+        paths_(context_.card()),
         linear_(context_, paths_),
         attention_(context_, paths_, options) {}
 
@@ -57,28 +58,39 @@ class CudaOps final : public Ops {
 
   void check_fast_paths(DType dtype, HeadShape heads) override {
     for (const Path path : kPaths) {
-      if (!paths_[path].enabled || !serves(path, dtype, heads.size)) continue;
+      if (!serves(path, dtype, heads.size)) continue;
+      if (path == Path::cudnn_attention && !has_cudnn()) paths_.note_fallback(path, kNoCudnn);
+      if (path == Path::cudnn_slices && !paths_[Path::cudnn_attention].enabled) continue;
+      if (!paths_[path].enabled) continue;
       paths_[path].failure = failure_of({path, dtype, heads});
       paths_[path].enabled = paths_[path].failure.empty();
     }
   }
 
   std::vector<FastPath> fast_paths() const override { return paths_.list(); }
+  void enable_fast_path(std::string_view name) override { paths_.enable(name); }
   void disable_fast_path(std::string_view name) override { paths_.disable(name); }
+  AttentionKernels attention_kernels() const override { return attention_.kernels(); }
 
  private:
   // The trial runs on ops of its own, and so leaves no plan, workspace or count behind.
   std::string failure_of(const Trial& trial) const {
-    CudaOps fast(device_, stream_, options_);
+    const bool sliced = trial.path == Path::cudnn_slices;
+    OpsOptions options = options_;
+    if (sliced) {
+      options.nondeterministic = false;
+      options.score_bytes = score_bytes_of_a_key_head(trial);
+    }
+    CudaOps fast(device_, stream_, options);
     CudaOps plain(device_, stream_, options_);
     for (const Path path : kPaths) {
-      fast.paths_[path].enabled = path == trial.path;
+      fast.paths_[path].enabled = path == trial.path || (sliced && path == Path::cudnn_attention);
       plain.paths_[path].enabled = false;
     }
     try {
       std::string failure = disagreement(trial, fast, plain, device_, stream_);
-      if (fast.paths_[trial.path].uses > 0) return failure;
-      return "the library has no plan for the check's input, so the path cannot be checked";
+      const std::vector<std::string>& refusals = fast.paths_[trial.path].fallbacks;
+      return refusals.empty() ? failure : "it cannot be checked: " + refusals.front();
     } catch (const std::runtime_error& error) {
       stream_.synchronize();  // A fault on the device ends the run, and throws again here.
       return error.what();

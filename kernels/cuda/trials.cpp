@@ -9,6 +9,8 @@
 #include <random>
 #include <vector>
 
+#include "kernels/cuda/attention/slices.h"
+
 namespace stagecraft::cuda {
 namespace {
 
@@ -102,9 +104,11 @@ class Bench {
   std::vector<Output> outputs_;
 };
 
+std::int64_t group_of(HeadShape shape) { return std::min<std::int64_t>(shape.group, 2); }
+
 void try_attention(Ops& ops, Bench& bench, HeadShape shape) {
   const std::int64_t tokens = kSamples * kSeq;
-  const std::int64_t group = std::min<std::int64_t>(shape.group, 2);
+  const std::int64_t group = group_of(shape);
   const std::int64_t heads = kKeyHeads * group;
   const std::int64_t hidden = heads * shape.size;
   const std::int64_t width = hidden + 2 * kKeyHeads * shape.size;
@@ -158,7 +162,8 @@ std::vector<Result> results_of(const Trial& trial, Ops& ops, Device& device, Str
   Bench bench(device, stream, trial.dtype);
   switch (trial.path) {
     case Path::tensor_core_attention:
-    case Path::cudnn_attention: try_attention(ops, bench, trial.heads); break;
+    case Path::cudnn_attention:
+    case Path::cudnn_slices: try_attention(ops, bench, trial.heads); break;
     case Path::bias_epilogue: try_bias(ops, bench); break;
     case Path::gelu_epilogue: try_gelu(ops, bench); break;
     case Path::gelu_gradient_epilogue: try_gelu_gradient(ops, bench); break;
@@ -188,6 +193,11 @@ std::string difference(const Result& fast, const Values& plain, double tolerance
 }
 
 }  // namespace
+
+std::int64_t score_bytes_of_a_key_head(const Trial& trial) {
+  return AttentionShape{.samples = 1, .key_heads = 1, .group = group_of(trial.heads), .seq = kSeq}
+      .score_bytes();
+}
 
 std::string disagreement(const Trial& trial, Ops& fast, Ops& plain, Device& device,
                          Stream& stream) {

@@ -15,6 +15,10 @@ struct Trial {
   HeadShape heads;
 };
 
+// With this limit on the scores, the trial's attention has a slice for each key head of each
+// sample.
+std::int64_t score_bytes_of_a_key_head(const Trial& trial);
+
 // Runs the trial through both, and says how their results differ; nothing if they agree. Blocks.
 std::string disagreement(const Trial& trial, Ops& fast, Ops& plain, Device& device, Stream& stream);
 

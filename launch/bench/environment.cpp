@@ -84,6 +84,7 @@ void note_fast_paths(Environment& environment, const Engine& engine) {
     if (path.uses > 0) add_once(environment.fast_paths, path.name);
   }
   for (const std::string& warning : engine.warnings()) add_once(environment.notices, warning);
+  for (const std::string& fallback : engine.fallbacks()) add_once(environment.notices, fallback);
 }
 
 }  // namespace stagecraft::throughput

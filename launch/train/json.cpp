@@ -101,7 +101,11 @@ std::string summary_line(const Job& job, const RunSummary& summary) {
       {"microbatches", shape.microbatches},          {"tokens_per_step", shape.tokens()},
       {"split", blocks_of(job.layout().split)},      {"fast_paths", Json::object()}};
   for (const FastPath& path : job.engine().ops().fast_paths()) {
-    json["fast_paths"][path.name] = {{"enabled", path.enabled}, {"uses", path.uses}};
+    json["fast_paths"][path.name] = {
+        {"enabled", path.enabled}, {"uses", path.uses}, {"fallbacks", path.fallbacks}};
+  }
+  if (const auto [forward, backward] = job.engine().ops().attention_kernels(); !forward.empty()) {
+    json["attention"] = {{"forward", forward}, {"backward", backward}};
   }
   add_memory(json, job);
   json["chosen_schedule"] = job.schedule();

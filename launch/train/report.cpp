@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <iterator>
 #include <set>
 
+#include "launch/kernel_report.h"
 #include "launch/text_table.h"
 #include "runtime/units.h"
 
@@ -89,7 +92,7 @@ std::string describe_job(const Job& job, const ModelChoice& choice,
   if (!choice.folder.empty() && tokenizer_files(choice.folder).empty() && corpus.has_bytes()) {
     rows.push_back({"note", "the model's folder has no tokenizer, so text is read as bytes"});
   }
-  for (const std::string& warning : job.engine().warnings()) rows.push_back({"WARNING", warning});
+  std::ranges::move(describe_kernels(job.engine()), std::back_inserter(rows));
   return fmt::format("{}\n{}\n", text_table(rows, 2), describe_ranks(job));
 }
 

@@ -29,25 +29,45 @@ Engine::Engine(ProcessGroup& group, const Compute& compute, const Model& model)
     }
     stream_ = device().make_stream("compute", Priority::normal);
     ops_ = device().make_ops(*stream_, compute.ops);
-    disable_requested_paths();
+    switch_requested_paths();
     ops_->check_fast_paths(model.shape().dtype,
                            {model.config().head_size(), model.config().head_group()});
   });
   agree_on_paths(group);
 }
 
-void Engine::disable_requested_paths() {
+void Engine::switch_requested_paths() {
   std::vector<std::string> names;
   for (const FastPath& path : ops_->fast_paths()) names.push_back(path.name);
-  for (const std::string& name : compute_.disabled_paths) {
-    if (std::ranges::count(names, name) == 0) {
-      throw std::invalid_argument(fmt::format(
-          "--disable names '{}', but this device's fast paths are [{}]; name one of those, or "
-          "leave the flag out",
-          name, fmt::join(names, ", ")));
+  const auto require_known = [&](const char* flag, const std::string& name) {
+    if (std::ranges::count(names, name) > 0) return;
+    throw std::invalid_argument(
+        fmt::format("{} names '{}', but this device's fast paths are [{}]; name one of those, or "
+                    "leave the flag out",
+                    flag, name, fmt::join(names, ", ")));
+  };
+  for (const std::string& name : compute_.enabled_paths) {
+    require_known("--enable", name);
+    if (std::ranges::count(compute_.disabled_paths, name) > 0) {
+      throw std::invalid_argument(
+          fmt::format("--enable and --disable both name '{}'; leave it out of one", name));
     }
+    ops_->enable_fast_path(name);
+  }
+  for (const std::string& name : compute_.disabled_paths) {
+    require_known("--disable", name);
     ops_->disable_fast_path(name);
   }
+}
+
+std::vector<std::string> Engine::fallbacks() const {
+  std::vector<std::string> lines;
+  for (const FastPath& path : ops_->fast_paths()) {
+    for (const std::string& reason : path.fallbacks) {
+      lines.push_back(fmt::format("{} fell back on a slower path: {}", path.name, reason));
+    }
+  }
+  return lines;
 }
 
 void Engine::agree_on_paths(ProcessGroup& group) {

@@ -22,9 +22,11 @@ class Engine {
   Ops& ops() const { return *ops_; }
   // For each fast path that failed its check on some rank, what went wrong.
   const std::vector<std::string>& warnings() const { return warnings_; }
+  // Why fast paths have refused the shapes that this rank has run so far.
+  std::vector<std::string> fallbacks() const;
 
  private:
-  void disable_requested_paths();
+  void switch_requested_paths();
   void agree_on_paths(ProcessGroup& group);
 
   const Compute& compute_;

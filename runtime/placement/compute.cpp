@@ -92,6 +92,7 @@ Compute open_compute(ProcessGroup& group, const ComputeRequest& request) {
   const int cores = claim_cores(group);
   Compute compute{.threads = request.threads.value_or(cores),
                   .ops = request.ops,
+                  .enabled_paths = request.enabled_paths,
                   .disabled_paths = request.disabled_paths};
   const JobSurvey survey = request.kind == DeviceKind::cpu ? JobSurvey{} : survey_job(group);
   const DeviceKind found = survey.why_not_cuda.empty() ? DeviceKind::cuda : DeviceKind::cpu;

@@ -18,6 +18,7 @@ struct ComputeRequest {
   std::optional<int> threads;      // of a CPU rank; by default, its share of the cores
   GpuSharing sharing = GpuSharing::exclusive;
   OpsOptions ops;
+  std::vector<std::string> enabled_paths;
   std::vector<std::string> disabled_paths;
 };
 
@@ -27,6 +28,7 @@ struct Compute {
   DType dtype = DType::fp32;
   int threads = 1;
   OpsOptions ops;
+  std::vector<std::string> enabled_paths;
   std::vector<std::string> disabled_paths;
   std::string memory_pool;  // equal on ranks that draw on the same memory
   std::string description;  // what was chosen, and why

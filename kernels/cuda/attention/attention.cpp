@@ -1,40 +1,73 @@
 #include "kernels/cuda/attention/attention.h"
 
 #include "kernels/cuda/attention/kernels.h"
+#include "kernels/cuda/attention/slices.h"
 #include "kernels/cuda/kernels.h"
 
 namespace stagecraft::cuda {
+namespace {
 
 template <typename Op>
-bool Attention::take_cudnn(const Op& op) {
-  if (!serves(Path::cudnn_attention, op.out.dtype, op.out.cols / op.heads)) return false;
-  return paths_.take(Path::cudnn_attention, [&] {
-    if (!cudnn_) {
-      context_.expect_unfrozen("cuDNN");
-      cudnn_ = open_cudnn(context_, options_);
-    }
-    return cudnn_->try_enqueue(op);
+bool serves(Path path, const Op& op) {
+  return serves(path, op.out.dtype, op.out.cols / op.heads);
+}
+
+}  // namespace
+
+CudnnAttention& Attention::cudnn() {
+  if (!cudnn_) {
+    context_.expect_unfrozen("cuDNN");
+    cudnn_ = open_cudnn(context_, options_);
+  }
+  return *cudnn_;
+}
+
+std::string_view Attention::try_cudnn(const AttentionForward& op) {
+  const bool taken = serves(Path::cudnn_attention, op) &&
+                     paths_.take(Path::cudnn_attention, [&] { return cudnn().try_enqueue(op); });
+  return taken ? "cudnn" : "";
+}
+
+// cuDNN calls its linear workspace the slower way, so slices come first.
+std::string_view Attention::try_cudnn(const AttentionBackward& op) {
+  if (!serves(Path::cudnn_attention, op)) return {};
+  const bool too_many_scores =
+      !options_.nondeterministic && AttentionShape::of(op).score_bytes() > options_.score_bytes;
+  bool sliced = false;
+  const bool taken = paths_.take(Path::cudnn_attention, [&] {
+    sliced = too_many_scores && paths_.take(Path::cudnn_slices, [&] {
+      return cudnn().try_enqueue(op, Slicing::sliced);
+    });
+    return sliced ? Refusal{} : cudnn().try_enqueue(op, Slicing::whole);
   });
+  if (!taken) return {};
+  if (op.d_qkv_sum) enqueue(context_, ColumnSums{.sums = op.d_qkv_sum, .x = op.d_qkv});
+  return sliced ? "cudnn-slices" : options_.nondeterministic ? "cudnn-nondeterministic" : "cudnn";
 }
 
 template <typename Op>
-void Attention::run_own_kernels(const Op& op) {
-  const auto flash = [&] {
-    if (!has_flash_kernels(op.out.dtype, op.out.cols / op.heads)) return false;
+std::string_view Attention::run_own_kernels(const Op& op) {
+  const auto flash = [&]() -> Refusal {
+    if (!serves(Path::tensor_core_attention, op)) return "the head size is not 64, 96 or 128";
     enqueue_flash(context_, op);
-    return true;
+    return {};
   };
-  if (!paths_.take(Path::tensor_core_attention, flash)) enqueue_plain(context_, op);
+  if (op.out.dtype == DType::bf16 && paths_.take(Path::tensor_core_attention, flash)) {
+    return "tensor-core";
+  }
+  enqueue_plain(context_, op);
+  return "plain";
 }
 
 void Attention::run(const AttentionForward& op) {
   if (op.past > 0) return enqueue_plain(context_, op);  // too few queries to fill a tile
-  if (!take_cudnn(op)) run_own_kernels(op);
+  kernels_.forward = try_cudnn(op);
+  if (kernels_.forward.empty()) kernels_.forward = run_own_kernels(op);
 }
 
 void Attention::run(const AttentionBackward& op) {
-  if (!take_cudnn(op)) return run_own_kernels(op);
-  if (op.d_qkv_sum) enqueue(context_, ColumnSums{.sums = op.d_qkv_sum, .x = op.d_qkv});
+  kernels_.backward = try_cudnn(op);
+  if (kernels_.backward.empty()) kernels_.backward = run_own_kernels(op);
 }
 
 }  // namespace stagecraft::cuda

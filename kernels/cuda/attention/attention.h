@@ -19,16 +19,22 @@ class Attention {
   void run(const AttentionForward& op);
   void run(const AttentionBackward& op);
 
+  const AttentionKernels& kernels() const { return kernels_; }
+
  private:
+  // These return the name of the kernel that ran, or nothing.
+  std::string_view try_cudnn(const AttentionForward& op);
+  std::string_view try_cudnn(const AttentionBackward& op);
   template <typename Op>
-  bool take_cudnn(const Op& op);
-  template <typename Op>
-  void run_own_kernels(const Op& op);
+  std::string_view run_own_kernels(const Op& op);
+
+  CudnnAttention& cudnn();
 
   Context& context_;
   FastPaths& paths_;
   OpsOptions options_;
   std::unique_ptr<CudnnAttention> cudnn_;  // opened at its first use
+  AttentionKernels kernels_;
 };
 
 }  // namespace stagecraft::cuda
