@@ -1,4 +1,4 @@
-# Finds the CUDA toolkit, NCCL and cuDNN, and sets STAGECRAFT_HAS_CUDA and STAGECRAFT_HAS_CUDNN.
+# Finds the CUDA toolkit, NCCL, cuDNN and cuFile, and sets STAGECRAFT_HAS_CUDA and STAGECRAFT_HAS_CUDNN.
 #
 # Each may come from the toolkit, from a module (CUDA_HOME, NCCL_HOME, CUDNN_HOME, or a *_ROOT or
 # CMAKE_PREFIX_PATH setting), or from NVIDIA's wheels in the site-packages of the python3 on PATH.
@@ -78,7 +78,31 @@ endfunction()
 add_library(nvidia_headers INTERFACE)
 find_nvidia_library(cublaslt cublasLt.h libcublasLt.so.${cuda_major})
 find_nvidia_library(nccl nccl.h libnccl.so.2)
-find_nvidia_library(cudnn cudnn.h libcudnn.so.9)
+find_nvidia_library(cudnn cudnn_graph.h libcudnn.so.9)  # a header that version 8 lacks
+# The frontend's wheel puts its headers in site-packages/include.
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
+          HINTS ${CUDNN_FRONTEND_ROOT} ENV CUDNN_FRONTEND_ROOT
+          PATHS ${STAGECRAFT_SITE_PACKAGES} PATH_SUFFIXES include)
+find_path(CUFILE_INCLUDE_DIR cufile.h HINTS ${CUFILE_ROOT} ENV CUFILE_ROOT ${toolkit}
+          PATHS ${wheels} PATH_SUFFIXES include)
+
+# launch/configure.sh installs the wheels in this file, and configures again.
+set(missing_wheels ${PROJECT_BINARY_DIR}/missing-wheels.txt)
+file(WRITE ${missing_wheels} "")
+foreach(library nccl cudnn)
+  if(NOT TARGET nvidia_${library})
+    file(APPEND ${missing_wheels} "nvidia-${library}-cu${cuda_major}\n")
+  endif()
+endforeach()
+if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
+  file(APPEND ${missing_wheels} "nvidia-cudnn-frontend\n")
+endif()
+if(NOT CUFILE_INCLUDE_DIR AND cuda_major EQUAL 12)
+  file(APPEND ${missing_wheels} "nvidia-cufile-cu12\n")
+elseif(NOT CUFILE_INCLUDE_DIR)
+  file(APPEND ${missing_wheels} "nvidia-cufile\n")
+endif()
+
 if(NOT TARGET nvidia_cublaslt)
   go_without_cuda("cuBLASLt ${cuda_major} was not found; install it, or set CUBLASLT_ROOT")
 elseif(NOT TARGET nvidia_nccl)

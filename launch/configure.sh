@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: configure.sh [CMAKE_OPTION...]
-# Installs what the build and the tests need, CUDA aside, and configures build/.
+# Installs what the build and the tests need, and configures build/. It installs no CUDA toolkit,
+# but gives one that it finds the libraries that it lacks: NCCL, cuDNN and cuFile.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
@@ -12,4 +13,19 @@ launch/install-packages.sh g++ cmake ninja-build ccache pkg-config coinor-libcbc
 # A build folder that someone made by hand keeps its generator.
 generator=(-G Ninja)
 [[ ! -f build/CMakeCache.txt ]] || generator=()
-cmake -S . -B build "${generator[@]}" "$@"
+
+# CMake lists the wheels that would complete the toolkit, also when it fails for want of them.
+missing=build/missing-wheels.txt
+rm -f $missing
+status=0
+cmake -S . -B build "${generator[@]}" "$@" || status=$?
+[[ -s $missing ]] || exit $status
+
+mapfile -t wheels <$missing
+echo "Installing ${wheels[*]} into .cache/wheels"
+if launch/install-cuda.sh "${wheels[@]}"; then
+  cmake -S . -B build "$@"
+else
+  echo "WARNING: the build goes without ${wheels[*]}; CMake's lines above say what that costs." >&2
+  exit $status
+fi

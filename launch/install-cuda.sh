@@ -1,22 +1,21 @@
 #!/bin/bash
-# Usage: install-cuda.sh [--extras-only]
-# Unpacks NVIDIA's wheels into .cache/wheels, where the build finds them: a CUDA toolkit with
-# cuBLASLt, NCCL and cuDNN (about 2 GB), cuDNN's frontend headers and cuFile. It installs no driver.
-# With --extras-only, it takes just the last two, which a toolkit may lack.
+# Usage: install-cuda.sh [WHEEL...]
+# Unpacks NVIDIA's wheels into .cache/wheels, where the build finds them. By default it takes a CUDA
+# toolkit with cuBLASLt, NCCL, cuDNN and cuFile (about 2 GB). It installs no driver.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
-wheels=(nvidia-cudnn-frontend==1.35.1 nvidia-cufile==1.15.1.6)
-if [[ ${1:-} != --extras-only ]]; then
-  wheels+=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88
-    nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85
-    nvidia-nvtx==13.0.85 nvidia-cublas==13.1.0.3 nvidia-nccl-cu13==2.28.9
-    nvidia-cudnn-cu13==9.19.0.56)
-fi
+(($#)) || set -- nvidia-{cuda-{nvcc,crt,nvrtc,runtime,cccl},nvvm,nvtx,cublas,cufile} \
+  nvidia-{nccl-cu13,cudnn-cu13,cudnn-frontend}
 
+# pip would replace the folder `nvidia`, which the wheels share, so they are unpacked beside it.
+mkdir -p .cache/wheels
+unpacked=$(mktemp -d -p .cache)
+trap 'rm -rf "$unpacked"' EXIT
 python3 -m pip --version >/dev/null 2>&1 || launch/install-packages.sh python3-pip
 python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
-  --upgrade --target .cache/wheels "${wheels[@]}"
+  --constraint launch/cuda-wheels.txt --target "$unpacked" "$@"
+cp --recursive --link --force "$unpacked/." .cache/wheels
 
 # The wheels keep their libraries in lib, and nvcc links from lib64.
 for toolkit in .cache/wheels/nvidia/cu*/bin; do

@@ -4,14 +4,15 @@ shopt -s nullglob
 
 usage() {
   cat <<END
-Usage: $0 [--build DIR] [--out FILE.tar.gz] [--emulated]
+Usage: $0 [--build DIR] [--out FILE.tar.gz] [--emulated] [--without-cudnn]
 
 Packs the program, its tests and benchmarks, mpirun, and all libraries but NVIDIA's and the C
 library, for a GPU host with no network and no MPI. There, unpack it and run gpu-check.sh.
 
-  --build DIR   a finished build with CUDA; by default build/
-  --out FILE    by default DIR/stagecraft-gpu-check.tar.gz
-  --emulated    pack the programs that run on the CUDA emulator, to rehearse without a GPU
+  --build DIR       a finished build with CUDA; by default build/
+  --out FILE        by default DIR/stagecraft-gpu-check.tar.gz
+  --emulated        pack the programs that run on the CUDA emulator, to rehearse without a GPU
+  --without-cudnn   accept a build that has no cuDNN, and so lacks the fastest attention
 END
 }
 
@@ -28,6 +29,7 @@ source_dir=$(dirname "$(dirname "$(readlink -f "$0")")")
 build=$source_dir/build
 out=
 emulated=false
+needs_cudnn=true
 while (($#)); do
   case $1 in
     --build | --out)
@@ -35,7 +37,8 @@ while (($#)); do
       declare "${1#--}=$2"
       shift
       ;;
-    --emulated) emulated=true ;;
+    --emulated) emulated=true needs_cudnn=false ;;
+    --without-cudnn) needs_cudnn=false ;;
     -h | --help) usage && exit ;;
     *) refuse "'$1' is not an option; see --help" ;;
   esac
@@ -46,6 +49,10 @@ out=${out:-$build/stagecraft-gpu-check.tar.gz}
 [[ -x $build/bin/stagecraft && -x $build/bin/stagecraft-emulated ]] ||
   refuse "'$build' holds no finished build with CUDA and tests; make one with
   cmake --preset default -DSTAGECRAFT_CUDA=ON && cmake --build build"
+if $needs_cudnn && [[ $(ldd "$build/bin/stagecraft") != *libcudnn* ]]; then
+  refuse "'$build' was built without cuDNN, so the check would not time the fastest attention; run
+  launch/configure.sh and build again, or give --without-cudnn"
+fi
 [[ -d $(dirname "$out") ]] || refuse "the folder of '$out' does not exist; create it first"
 command -v ompi_info >/dev/null || refuse "ompi_info was not found; install openmpi-bin"
 
@@ -77,7 +84,8 @@ add_project() {
     ranks=$(ctest --test-dir "$build" -N -V -R "^$suite\$" | sed -n 's/.*"-np" "\([0-9]*\)".*/\1/p')
     echo "$suite ${ranks:-1}" >>"$root/share/suites"
   done
-  install "$source_dir"/launch/{bundled,gpu-check}.sh "$root"
+  cp -r "$source_dir"/launch/{bundled.sh,gpu-check.sh,gpu-check} "$root"
+  cat "$source_dir"/docs/*.md >"$root/share/text.txt"
   (cd "$source_dir" && find benchmarks -name '*.py' -exec cp --parents -t "$root" {} +)
   git -C "$source_dir" describe --always --dirty >"$root/share/commit" 2>/dev/null ||
     echo unknown >"$root/share/commit"

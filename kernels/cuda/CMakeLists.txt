@@ -19,10 +19,6 @@ target_link_libraries(stagecraft_cuda PUBLIC stagecraft_cuda_host
 target_compile_options(stagecraft_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:${STAGECRAFT_NVCC_OPTIONS};-Xfatbin=-compress=false>")
 
-# NVIDIA's wheel nvidia-cudnn-frontend puts its headers in site-packages/include.
-find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
-          HINTS ${CUDNN_FRONTEND_ROOT} ENV CUDNN_FRONTEND_ROOT
-          PATHS ${STAGECRAFT_SITE_PACKAGES} PATH_SUFFIXES include)
 if(STAGECRAFT_HAS_CUDNN AND CUDNN_FRONTEND_INCLUDE_DIR)
   message(STATUS "cuDNN attention: with the frontend in ${CUDNN_FRONTEND_INCLUDE_DIR}")
   add_library(stagecraft_cudnn OBJECT attention/cudnn.cpp attention/cudnn_graph.cpp)
@@ -41,8 +37,6 @@ else()
 endif()
 
 # cuFile is loaded when a run first offloads to a disk, so a host without it runs the same program.
-find_path(CUFILE_INCLUDE_DIR cufile.h HINTS ${CUFILE_ROOT} ENV CUFILE_ROOT ${toolkit}
-          PATHS ${wheels} PATH_SUFFIXES include)
 if(CUFILE_INCLUDE_DIR)
   message(STATUS "GPUDirect Storage: with ${CUFILE_INCLUDE_DIR}/cufile.h")
   target_sources(stagecraft_cuda_host PRIVATE storage/direct_file.cpp)
