@@ -32,7 +32,15 @@ if(STAGECRAFT_HAS_CUDA)
     endif()
   endforeach()
 endif()
-set_target_properties(stagecraft PROPERTIES INSTALL_RPATH "${STAGECRAFT_NVIDIA_FOLDERS}"
+set(search_path ${STAGECRAFT_NVIDIA_FOLDERS})
+if(STAGECRAFT_HAS_CUDA)
+  install(TARGETS stagecraft_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}/stagecraft)
+  set_target_properties(stagecraft_cuda PROPERTIES INSTALL_RPATH "${STAGECRAFT_NVIDIA_FOLDERS}"
+                                                   INSTALL_RPATH_USE_LINK_PATH ON)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  list(PREPEND search_path $ORIGIN/${to_libraries}/stagecraft)
+endif()
+set_target_properties(stagecraft PROPERTIES INSTALL_RPATH "${search_path}"
                                             INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Written out, since an exported target would bring along this build's warnings and include path.

@@ -1,4 +1,5 @@
 stagecraft_library(checks checks.cpp)
+set_target_properties(stagecraft_checks PROPERTIES POSITION_INDEPENDENT_CODE ON)
 add_subdirectory(cpu)
 
 add_library(stagecraft_kernels INTERFACE)

@@ -21,7 +21,7 @@ refuse() {
   exit 2
 }
 
-readonly kLargestBytes=50000000
+readonly kLargestBytes=35000000
 readonly kLeftToTheHost='^(ld-linux.*|lib(c|m|dl|rt|pthread|util|resolv|cu(da|blas|dnn).*|nv.*|nccl)\.so.*)$'
 readonly kUnusedPlugins='_(ofi|openib|psm2?|ucx)\.so$|/mca_(atomic|memheap|scoll|spml|sshmem)_'
 
@@ -79,7 +79,7 @@ add_project() {
   done
   for program in "$build"/bin/*-tests-gpu; do
     suite=$(basename "$program" -tests-gpu)
-    [[ $suite != profile ]] || continue # it only reads files, and each program adds 4 MB
+    [[ $suite != profile ]] || continue # it only reads files
     add_either "$suite-tests-gpu" "$program" "${program%-gpu}"
     ranks=$(ctest --test-dir "$build" -N -V -R "^$suite\$" | sed -n 's/.*"-np" "\([0-9]*\)".*/\1/p')
     echo "$suite ${ranks:-1}" >>"$root/share/suites"
@@ -117,6 +117,7 @@ add_libraries() {
   libraries_of "$root"/libexec/* "$root"/lib/*/*.so | while read -r library; do
     [[ $(basename "$library") =~ $kLeftToTheHost ]] || cp "$library" "$root/lib"
   done
+  $emulated || strip "$root/lib/libstagecraft_cuda.so"
 }
 
 add_project

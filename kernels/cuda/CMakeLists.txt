@@ -1,3 +1,5 @@
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
 set(host_sources
     attention/attention.cpp attention/slices.cpp check.cpp context.cpp device.cpp fast_paths.cpp
     launch.cpp linear.cpp matmul.cpp op_limits.cpp ops.cpp trials.cpp)
@@ -11,13 +13,23 @@ add_library(stagecraft_cuda_host OBJECT ${host_sources})
 target_link_libraries(stagecraft_cuda_host PUBLIC stagecraft_options nvidia_headers fmt::fmt
                                                   stagecraft_checks ${CMAKE_DL_LIBS})
 
+# wgmma exists only in sm_90a. The PTX is there so that the program still loads on other cards.
+set(hopper_sources attention/warpgroup_backward.cu)
+add_library(stagecraft_hopper OBJECT ${hopper_sources})
+target_link_libraries(stagecraft_hopper PRIVATE stagecraft_options)
+set_target_properties(stagecraft_hopper PROPERTIES CUDA_ARCHITECTURES "90a-real;80-virtual")
+
+# A shared library, so that the many programs of the GPU check hold the kernels once between them.
 find_library(CUDART_LIBRARY cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
-stagecraft_library(cuda ${kernel_sources} $<TARGET_OBJECTS:stagecraft_cuda_host>)
+add_library(stagecraft_cuda SHARED ${kernel_sources})
 target_link_libraries(stagecraft_cuda PUBLIC stagecraft_cuda_host
-                      PRIVATE nvidia_cublaslt ${CUDART_LIBRARY} Threads::Threads)
-# Uncompressed, the tests can read the PTX and machine code that ship.
-target_compile_options(stagecraft_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:${STAGECRAFT_NVCC_OPTIONS};-Xfatbin=-compress=false>")
+                      PRIVATE stagecraft_hopper nvidia_cublaslt ${CUDART_LIBRARY} Threads::Threads)
+foreach(target stagecraft_cuda stagecraft_hopper)
+  # Uncompressed, the tests can read the PTX and machine code that ship.
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:${STAGECRAFT_NVCC_OPTIONS};-Xfatbin=-compress=false>")
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endforeach()
 
 if(STAGECRAFT_HAS_CUDNN AND CUDNN_FRONTEND_INCLUDE_DIR)
   message(STATUS "cuDNN attention: with the frontend in ${CUDNN_FRONTEND_INCLUDE_DIR}")
@@ -51,6 +63,6 @@ else()
 endif()
 
 # The tests compile KERNEL_SOURCES again for the host. Tools read that build's commands.
+list(APPEND kernel_sources ${hopper_sources})
 list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-set_target_properties(stagecraft_cuda PROPERTIES KERNEL_SOURCES "${kernel_sources}"
-                                                 EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(stagecraft_cuda PROPERTIES KERNEL_SOURCES "${kernel_sources}")

@@ -20,6 +20,7 @@ constexpr int kBlackwell = 10;
 bool serves(Path path, DType dtype, std::int64_t head_size) {
   switch (path) {
     case Path::tensor_core_attention: return has_flash_kernels(dtype, head_size);
+    case Path::warpgroup_attention: return has_warpgroup_kernels(dtype, head_size);
     case Path::bias_epilogue: return true;
     // cuBLASLt states no precision for its tanh, and fp32 exists to be precise.
     case Path::gelu_epilogue:
@@ -30,7 +31,7 @@ bool serves(Path path, DType dtype, std::int64_t head_size) {
   return false;
 }
 
-FastPaths::FastPaths(const Card& card) {
+FastPaths::FastPaths(const Card& card) : generation_(card.generation) {
   (*this)[Path::tensor_core_attention] = {"tensor-core-attention"};
   (*this)[Path::bias_epilogue] = {"bias-epilogue"};
   (*this)[Path::gelu_epilogue] = {"gelu-epilogue", card.generation == kHopper};
@@ -38,6 +39,7 @@ FastPaths::FastPaths(const Card& card) {
   (*this)[Path::cudnn_attention] = {"cudnn-attention", has_cudnn()};
   // Blackwell's deterministic backward pass stores no scores.
   (*this)[Path::cudnn_slices] = {"cudnn-slices", has_cudnn() && card.generation != kBlackwell};
+  (*this)[Path::warpgroup_attention] = {"warpgroup-attention", card.generation == kHopper};
 }
 
 void FastPaths::note_fallback(Path path, Refusal reason) {
@@ -49,6 +51,11 @@ void FastPaths::enable(std::string_view name) {
   const Path path = named(name);
   if ((path == Path::cudnn_attention || path == Path::cudnn_slices) && !has_cudnn()) {
     throw std::invalid_argument(fmt::format("{} cannot be enabled: {}", name, kNoCudnn));
+  }
+  if (path == Path::warpgroup_attention && generation_ != kHopper) {
+    throw std::invalid_argument(
+        fmt::format("{} cannot be enabled: it needs compute capability 9, and this GPU has {}", name,
+                    generation_));
   }
   (*this)[path].enabled = true;
 }

@@ -18,11 +18,12 @@ enum class Path : std::uint8_t {
   gelu_gradient_epilogue,
   cudnn_attention,
   cudnn_slices,
+  warpgroup_attention,
 };
 
 inline constexpr std::array kPaths{Path::tensor_core_attention, Path::bias_epilogue,
                                    Path::gelu_epilogue,         Path::gelu_gradient_epilogue,
-                                   Path::cudnn_attention,       Path::cudnn_slices};
+                                   Path::cudnn_attention,       Path::cudnn_slices, Path::warpgroup_attention};
 
 // Whether a path serves this type and head size. Only attention looks at the latter.
 bool serves(Path path, DType dtype, std::int64_t head_size = 0);
@@ -61,6 +62,7 @@ class FastPaths {
  private:
   Path named(std::string_view name);
 
+  int generation_;
   std::array<FastPath, kPaths.size()> paths_;
 };
 

@@ -46,9 +46,11 @@ __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-// Waits for the calling thread's committed copies. Other threads' need a barrier as well.
+// Waits for the calling thread's committed copies, but for the latest `kPending` commits. Other
+// threads' copies need a barrier as well.
+template <int kPending = 0>
 __device__ __forceinline__ void await_copies() {
-  asm volatile("cp.async.wait_group 0;" ::: "memory");
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 // Plain accesses to shared memory, named so that the emulator can count their bank conflicts.

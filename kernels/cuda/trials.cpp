@@ -162,6 +162,7 @@ std::vector<Result> results_of(const Trial& trial, Ops& ops, Device& device, Str
   Bench bench(device, stream, trial.dtype);
   switch (trial.path) {
     case Path::tensor_core_attention:
+    case Path::warpgroup_attention:
     case Path::cudnn_attention:
     case Path::cudnn_slices: try_attention(ops, bench, trial.heads); break;
     case Path::bias_epilogue: try_bias(ops, bench); break;

@@ -9,7 +9,7 @@ find_package(Boost REQUIRED CONFIG COMPONENTS context)
 stagecraft_library(emulator state.cpp
                    device/memory.cpp device/streams.cpp
                    kernel/block.cpp kernel/instrumentation.cpp kernel/launch.cpp
-                   kernel/shared_memory.cpp
+                   kernel/shared_memory.cpp kernel/warpgroup.cpp
                    libraries/cublaslt.cpp libraries/cuda_runtime.cpp libraries/mesh.cpp
                    libraries/nccl.cpp libraries/product.cpp libraries/transfer.cpp)
 if(CUFILE_INCLUDE_DIR)
@@ -17,7 +17,7 @@ if(CUFILE_INCLUDE_DIR)
   set_source_files_properties(libraries/cufile.cpp PROPERTIES
                               COMPILE_OPTIONS "-isystem;${CUFILE_INCLUDE_DIR}")
 endif()
-set_source_files_properties(libraries/product.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(kernel/warpgroup.cpp libraries/product.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(stagecraft_emulator PUBLIC nvidia_headers
                       PRIVATE Boost::context Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 
 // What a kernel's thread can ask of the emulator. Each thread is a fibre, and one block runs at a
@@ -60,6 +61,11 @@ unsigned warp_ballot(unsigned mask, bool vote);
 void async_copy(void* shared_address, const void* global, int bytes, int source_bytes);
 void async_commit();
 void async_wait(int groups_left);
+
+// The number by which PTX instructions name a place in dynamic shared memory.
+std::uint32_t shared_address(const void* pointer);
+// fence.proxy.async.
+void publish_shared_writes();
 
 // Counts the bank conflicts of one access by a whole warp, whose lanes all call it. A lane that
 // takes no part gives a null address.

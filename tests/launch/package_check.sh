@@ -14,8 +14,10 @@ depends=$(dpkg-deb --field "$package" Depends)
 echo "$(basename "$package") depends on $depends"
 
 wanted=(openmpi-bin)
-for library in $(objdump -p "$program" | awk '$1 == "NEEDED" { print $2 }'); do
+mapfile -t own_libraries < <(find "$scratch/root" -name '*.so')
+for library in $(objdump -p "$program" "${own_libraries[@]}" | awk '$1 == "NEEDED" { print $2 }'); do
   case $library in
+    libstagecraft_*) ;;
     libcublasLt.*) wanted+=(libcublas) ;;
     libnccl.* | libcudnn.*) wanted+=("${library%%.*}") ;;
     libopenblas.*) wanted+=(libopenblas0) ;; # any of its variants

@@ -22,6 +22,16 @@ CudnnAttention& Attention::cudnn() {
   return *cudnn_;
 }
 
+std::string_view Attention::try_warpgroup(const AttentionBackward& op) {
+  const auto enqueue = [&] {
+    enqueue_warpgroup(context_, op);
+    return Refusal{};
+  };
+  const bool taken =
+      serves(Path::warpgroup_attention, op) && paths_.take(Path::warpgroup_attention, enqueue);
+  return taken ? "warpgroup" : "";
+}
+
 std::string_view Attention::try_cudnn(const AttentionForward& op) {
   const bool taken = serves(Path::cudnn_attention, op) &&
                      paths_.take(Path::cudnn_attention, [&] { return cudnn().try_enqueue(op); });
@@ -66,7 +76,8 @@ void Attention::run(const AttentionForward& op) {
 }
 
 void Attention::run(const AttentionBackward& op) {
-  kernels_.backward = try_cudnn(op);
+  kernels_.backward = try_warpgroup(op);
+  if (kernels_.backward.empty()) kernels_.backward = try_cudnn(op);
   if (kernels_.backward.empty()) kernels_.backward = run_own_kernels(op);
 }
 

@@ -9,8 +9,9 @@
 
 namespace stagecraft::cuda {
 
-// Runs attention through the first of cuDNN, the flash kernels and the plain ones that takes it.
-// All three keep the same statistics, so the two passes need not take the same path.
+// Runs attention through the first that takes it of: the warpgroup kernels, which have only a
+// backward pass, cuDNN, the flash kernels and the plain ones. All keep the same statistics, so the
+// two passes need not take the same path.
 class Attention {
  public:
   Attention(Context& context, FastPaths& paths, const OpsOptions& options)
@@ -23,6 +24,7 @@ class Attention {
 
  private:
   // These return the name of the kernel that ran, or nothing.
+  std::string_view try_warpgroup(const AttentionBackward& op);
   std::string_view try_cudnn(const AttentionForward& op);
   std::string_view try_cudnn(const AttentionBackward& op);
   template <typename Op>

@@ -1,12 +1,7 @@
-#include <cmath>
-
+#include "kernels/cuda/attention/gradients.cuh"
 #include "kernels/cuda/attention/kernels.h"
-#include "kernels/cuda/attention/tiles.cuh"
-#include "kernels/cuda/kernels.h"
 
-// Two kernels, one whose blocks own queries and one whose blocks own keys. Each works out the
-// scores for itself. That makes seven products in place of five, and in return every gradient has
-// one writer and one order of summation, with no atomics and no fp32 copy of the queries' gradient.
+// The backward pass with mma.sync, which every card since Ampere has.
 namespace stagecraft::cuda {
 namespace flash {
 namespace {
@@ -20,78 +15,6 @@ template <int kHead>
 constexpr Tiling kKeyTiling = kHead == 64   ? Tiling{32, 32, Residence::shared}
                               : kHead == 96 ? Tiling{16, 64, Residence::shared}
                                             : Tiling{16, 32, Residence::shared};
-
-// Both have a row for each tile of each head or sample, so the two kernels' tiles are equally tall.
-struct Scratch {
-  QueryTerms* terms;  // [samples heads, tiles tile_rows]
-  float* partials;    // [samples tiles, qkv's columns], optional: each tile's column sums
-  int tiles;          // of a sample
-  int tile_rows;
-
-  __device__ __forceinline__ QueryTerms* terms_of(Heads::Head head) const {
-    return terms + std::int64_t{head.index} * tiles * tile_rows;
-  }
-};
-
-// Writes a block's rows of one part of d_qkv, times `scale`, and their column sums. Rows past the
-// sequence hold zeros. `staging` is the block's own tile, which is done with.
-template <int kHead>
-struct GradientWriter {
-  Bf16* d_qkv;
-  Scratch scratch;
-  Heads heads;
-  BlockOrder::Work work;
-
-  template <int kRows>
-  __device__ __forceinline__ void write(Part part, Accumulator<kRows, kHead>& gradient, float scale,
-                                        SharedRow<kHead>* staging,
-                                        float (&sums_by_warp)[kWarps][kHead]) const {
-    const Heads::Head head = heads[work.head];
-    const HeadRows<Bf16> rows = heads.rows(d_qkv, part, head);
-    gradient.for_each([&](int r, int c) { gradient(r, c) *= scale; });
-    write_rows(rows, (work.tile * kWarps + warp()) * kRows, heads.seq, gradient, staging);
-    if (scratch.partials == nullptr) return;
-
-#pragma unroll
-    for (int c = 0; c < gradient.kLaneCols; ++c) {
-      float sum = 0;
-#pragma unroll
-      for (int r = 0; r < gradient.kLaneRows; ++r) sum += gradient(r, c);
-#pragma unroll
-      for (int distance = kQuad; distance < kWarp; distance *= 2) sum += shuffle_xor(sum, distance);
-      if (lane() < kQuad) sums_by_warp[warp()][col_of(c)] = sum;
-    }
-    __syncthreads();
-    static_assert(kHead <= kThreads);
-    if (threadIdx.x >= kHead) return;
-    float sum = 0;
-#pragma unroll
-    for (const auto& sums : sums_by_warp) sum += ptx::load_shared<float>(&sums[threadIdx.x]);
-    const std::int64_t tile = std::int64_t{head.sample} * scratch.tiles + work.tile;
-    scratch.partials[tile * rows.stride + heads.column_of(part, head) + threadIdx.x] = sum;
-  }
-};
-
-// The four lanes that share a query in an accumulator share the work on its terms. Zero past the
-// sequence, where d_out is fetched as zero too, so that such a query adds nothing.
-template <int kHead>
-__device__ __forceinline__ QueryTerms terms_of(const BackwardTensors<Bf16>& tensors,
-                                               const Heads& heads, Heads::Head head, int query) {
-  QueryTerms terms{};
-  if (query < heads.seq) {
-    terms.log2_sum = heads.statistics(tensors.log_sum_exp, head)[query] * kLog2E;
-#pragma unroll
-    for (int first = 0; first < kHead; first += kQuad * kPack) {
-      const int col = first + lane() % kQuad * kPack;
-      const Pack out = load_pack(heads.rows(tensors.out, head)[query] + col);
-      const Pack d_out = load_pack(heads.rows(tensors.d_out, head)[query] + col);
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) terms.mean_d_p += out[i] * d_out[i];
-    }
-  }
-  terms.mean_d_p = reduce_lanes(terms.mean_d_p, kQuad, Plus{});
-  return terms;
-}
 
 template <int kHead>
 struct QueryShared {
@@ -116,12 +39,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   shared.steps.fetch_step(tensors.qkv, heads, own.head, 0, 0);
 
   QueryTerms terms[kShape.warp_rows / 8];
-  QueryTerms* all_terms = scratch.terms_of(own.head);
-#pragma unroll
-  for (int r = 0; r < kShape.warp_rows / 8; ++r) {
-    terms[r] = terms_of<kHead>(tensors, heads, own.head, own.warp_first + row_of(r));
-    if (lane() % kQuad == 0) all_terms[own.warp_first + row_of(r)] = terms[r];
-  }
+  make_terms<kHead>(terms, tensors, scratch, heads, own.head, own.warp_first);
   await_fetches();
 
   OwnRows<kHead, kShape.warp_rows, kShape.residence> queries(shared.queries);
@@ -220,37 +138,21 @@ __global__ void __launch_bounds__(kThreads, 2)
 }
 
 template <int kHead>
-void enqueue_backward(Context& context, const AttentionBackward& op, const Heads& heads) {
+void enqueue_backward(Context& context, const AttentionBackward& op) {
   constexpr int kBlockRows = kQueryTiling<kHead>.block_rows();
   static_assert(kBlockRows == kKeyTiling<kHead>.block_rows());
-  const BlockOrder order(heads, Part::query, kBlockRows);
-  const BlockOrder key_order(heads, Part::key, kBlockRows);
-  const std::int64_t tiles = std::int64_t{heads.samples} * order.tiles();
-  const std::int64_t partials = tiles * op.d_qkv_sum.size();
-  const std::int64_t terms = tiles * heads.count * kBlockRows;
-  auto* workspace = context.workspace<float>(partials + 2 * terms);
-  const Scratch scratch{reinterpret_cast<QueryTerms*>(workspace + partials),
-                        op.d_qkv_sum ? workspace : nullptr, order.tiles(), kBlockRows};
-
-  const BackwardTensors<Bf16> tensors(op);
-  launch(flash_query_gradient<kHead>, config_for<QueryShared<kHead>>(context, order), tensors,
-         scratch, heads, order);
-  launch(flash_key_gradient<kHead>, config_for<KeyShared<kHead>>(context, key_order), tensors,
-         scratch, heads, key_order);
-  if (!op.d_qkv_sum) return;
-  enqueue(context, FinishColumnSums{.sums = {op.d_qkv_sum.as<float>()},
-                                    .partials = scratch.partials,
-                                    .rows = tiles,
-                                    .cols = op.d_qkv.cols});
+  static_assert(std::max(sizeof(QueryShared<kHead>), sizeof(KeyShared<kHead>)) <= kMaxSharedBytes);
+  enqueue_gradients(context, op, kBlockRows, kThreads,
+                    {flash_query_gradient<kHead>, sizeof(QueryShared<kHead>)},
+                    {flash_key_gradient<kHead>, sizeof(KeyShared<kHead>)});
 }
 
 }  // namespace
 }  // namespace flash
 
 void enqueue_flash(Context& context, const AttentionBackward& op) {
-  const Heads heads = heads_of(op);
-  flash::with_head_size(heads.size,
-                        [&]<int kHead>() { flash::enqueue_backward<kHead>(context, op, heads); });
+  flash::with_head_size(heads_of(op).size,
+                        [&]<int kHead>() { flash::enqueue_backward<kHead>(context, op); });
 }
 
 }  // namespace stagecraft::cuda

@@ -18,6 +18,13 @@ constexpr bool has_flash_kernels(DType dtype, std::int64_t head_size) {
 void enqueue_flash(Context& context, const AttentionForward& op);
 void enqueue_flash(Context& context, const AttentionBackward& op);
 
+// For compute capability 9.0 alone.
+constexpr bool has_warpgroup_kernels(DType dtype, std::int64_t head_size) {
+  return dtype == DType::bf16 && head_size == 64;
+}
+
+void enqueue_warpgroup(Context& context, const AttentionBackward& op);
+
 void enqueue_plain(Context& context, const AttentionForward& op);
 void enqueue_plain(Context& context, const AttentionBackward& op);
 

@@ -83,11 +83,11 @@ __device__ __forceinline__ void for_each_pack(int mover, const Move& move) {
 }
 
 // The block starts to copy the rows from `first` on. Those past the sequence arrive as zeros.
-template <int kHead, int kRows>
+template <int kBlockThreads = kThreads, int kHead, int kRows>
 __device__ __forceinline__ void fetch(SharedRow<kHead> (&tile)[kRows], HeadRows<const Bf16> from,
                                       int first, int seq) {
   const Bf16* corner = from[first];
-  for_each_pack<kHead, kRows, kThreads>(threadIdx.x, [&](int row, int col) {
+  for_each_pack<kHead, kRows, kBlockThreads>(threadIdx.x, [&](int row, int col) {
     const bool present = row < seq - first;
     ptx::copy_async(&tile[row].values[col], corner + (present ? row * from.stride : 0) + col,
                     present);
@@ -115,7 +115,7 @@ __device__ __forceinline__ void for_each_step(int begin, int end, const Fetch& f
 }
 
 // The rows that a block owns, and the calling warp's among them.
-template <int kWarpRows>
+template <int kWarpRows, int kBlockWarps = kWarps>
 struct OwnTile {
   Heads::Head head;
   int block_first;
@@ -123,7 +123,7 @@ struct OwnTile {
 
   __device__ __forceinline__ OwnTile(const Heads& heads, BlockOrder::Work work)
       : head(heads[work.head]),
-        block_first(work.tile * kWarps * kWarpRows),
+        block_first(work.tile * kBlockWarps * kWarpRows),
         warp_first(block_first + warp() * kWarpRows) {}
 };
 
@@ -247,8 +247,20 @@ class OwnRows {
   Fragment held_[kHead / 16][kRows / 16];
 };
 
-// sum += weights rows, with the weights rounded to bf16. Two of an accumulator's fragments have
-// the layout of one left operand, so the weights never leave their registers.
+// The 16 x 16 piece (m, k) of an accumulator, in bf16. Two of an accumulator's fragments have the
+// layout of one left operand, so the values never leave their registers.
+template <int kRows, int kCols>
+__device__ __forceinline__ void round_to_fragment(std::uint32_t (&fragment)[4],
+                                                  Accumulator<kRows, kCols>& values, int m, int k) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int r = 2 * m + i % 2;
+    const int c = 4 * k + i / 2 * 2;
+    fragment[i] = ptx::pack_bf16(values(r, c), values(r, c + 1));
+  }
+}
+
+// sum += weights rows, with the weights rounded to bf16.
 template <int kHead, int kRows, int kStep>
 __device__ __forceinline__ void add_weighted(Accumulator<kRows, kHead>& sum,
                                              Accumulator<kRows, kStep>& weights,
@@ -257,14 +269,7 @@ __device__ __forceinline__ void add_weighted(Accumulator<kRows, kHead>& sum,
   for (int k = 0; k < kStep / 16; ++k) {
     std::uint32_t a[kRows / 16][4];
 #pragma unroll
-    for (int m = 0; m < kRows / 16; ++m) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int r = 2 * m + i % 2;
-        const int c = 4 * k + i / 2 * 2;
-        a[m][i] = ptx::pack_bf16(weights(r, c), weights(r, c + 1));
-      }
-    }
+    for (int m = 0; m < kRows / 16; ++m) round_to_fragment(a[m], weights, m, k);
 #pragma unroll
     for (int n = 0; n < kHead / 16; ++n) {
       std::uint32_t b[4];

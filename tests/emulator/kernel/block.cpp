@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tests/emulator/kernel/shared_memory.h"
+#include "tests/emulator/kernel/warpgroup.h"
 #include "tests/emulator/state.h"
 #include "tests/emulator/threads.h"
 
@@ -82,6 +83,7 @@ context::fiber make_fibre(int thread) {
             for (;; yield()) {
               block.body();
               drop_async_copies();
+              require_no_products();
               --block.unfinished;
             }
           }};

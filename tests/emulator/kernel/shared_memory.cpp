@@ -21,6 +21,7 @@ namespace stagecraft::emulator {
 namespace {
 
 constexpr std::size_t kCellBytes = 2;  // a bf16
+constexpr std::size_t kLargestAlignment = 1024;
 constexpr int kBanks = 32;
 constexpr int kBankBytes = 4;
 
@@ -31,6 +32,7 @@ constexpr std::uint16_t kOtherWarpsToo = 0x8000;
 struct Cell {
   Moment write;
   Moment read;
+  std::uint32_t writer_fences;  // how often the writer had run fence.proxy.async by then
 };
 
 struct AsyncCopy {
@@ -46,6 +48,7 @@ struct SharedMemory {
   std::span<std::byte> unused;  // the dynamic part beyond what the launch asked for
   std::vector<Cell> cells;
   std::array<std::vector<AsyncCopy>, kMaxThreads> copies;
+  std::array<std::uint32_t, kMaxThreads> fences{};
 };
 
 SharedMemory& shared = *new SharedMemory;
@@ -117,6 +120,7 @@ bool touch_shared(const void* data, std::size_t bytes, Access access, const void
     if (access == Access::write) {
       require_barrier(cell.read, "read", access, code);
       cell.write = running;
+      cell.writer_fences = shared.fences[running.thread];
     } else if (concurrent(cell.read)) {
       cell.read.thread |= by_another_warp(cell.read) ? kOtherWarpsToo : kOtherLanesToo;
     } else {
@@ -175,6 +179,26 @@ void async_wait(int groups_left) {
     std::memcpy(copy->shared, copy->global, copy->source_bytes);
   }
   copies.erase(copies.begin(), copy);
+}
+
+// A GPU's dynamic shared memory need not start on a boundary either.
+std::uint32_t shared_address(const void* pointer) {
+  const std::size_t offset = offset_in(cuda::dynamic_shared_memory, pointer);
+  require(offset < kMaxSharedBytes, "only dynamic shared memory has addresses");
+  return reinterpret_cast<std::uintptr_t>(cuda::dynamic_shared_memory) % kLargestAlignment + offset;
+}
+
+void publish_shared_writes() { ++shared.fences[running.thread]; }
+
+void read_published(std::uint32_t address, void* to, std::size_t bytes) {
+  const std::byte* from =
+      cuda::dynamic_shared_memory + address - shared_address(cuda::dynamic_shared_memory);
+  require(touch_shared(from, bytes, Access::read, __builtin_return_address(0)),
+          "a wgmma's descriptor points outside shared memory");
+  const Cell& cell = shared.cells[offset_in(shared.all, from) / kCellBytes];
+  require(shared.fences[cell.write.thread] > cell.writer_fences,
+          "a wgmma reads shared memory whose writer has not run fence.proxy.async");
+  std::memcpy(to, from, bytes);
 }
 
 void drop_async_copies() { shared.copies[running.thread].clear(); }

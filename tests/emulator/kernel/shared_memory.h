@@ -20,4 +20,7 @@ void count_bank_conflicts(const Lanes<void>& addresses, int bytes);
 // When a thread returns.
 void drop_async_copies();
 
+// Reads as the tensor cores do, which see only the writes that have been published to them.
+void read_published(std::uint32_t address, void* to, std::size_t bytes);
+
 }  // namespace stagecraft::emulator

@@ -49,7 +49,8 @@ bool moves_16_bytes(string_view ptx, string_view start) {
   });
 }
 
-enum class Access : std::uint8_t { scalar, loads, loads_and_stores, tensor_core };
+// The PTX of a kernel for sm_90a is that of another target, on which it traps.
+enum class Access : std::uint8_t { scalar, loads, loads_and_stores, tensor_core, other_target };
 
 struct Intent {
   string_view kernel;
@@ -80,7 +81,9 @@ constexpr Intent kIntents[] = {{"adamw", Access::loads_and_stores},
                                {"swiglu_backward", Access::loads_and_stores},
                                {"swiglu_forward", Access::loads_and_stores},
                                {"token_gradient", Access::loads_and_stores},
-                               {"total", Access::scalar}};
+                               {"total", Access::scalar},
+{"warpgroup_key_gradient", Access::other_target},
+{"warpgroup_query_gradient", Access::other_target}};
 
 // Those whose every access to a tensor is a whole pack. The others have tails or statistics.
 constexpr string_view kOnlyPacks[] = {"bias_gelu",     "column_sums",       "finish_column_sums",
@@ -90,7 +93,8 @@ constexpr string_view kOnlyPacks[] = {"bias_gelu",     "column_sums",       "fin
 void expect_intent(const Intent& intent, string_view ptx) {
   const auto has = [&](string_view instruction) { return ptx.find(instruction) != kNone; };
   EXPECT_FALSE(has("atom.") || has("\nred.") || has(" red.") || has("\tred."));
-  if (intent.access == Access::scalar) return;
+  EXPECT_EQ(has("trap;"), intent.access == Access::other_target);
+  if (intent.access == Access::scalar || intent.access == Access::other_target) return;
   EXPECT_EQ(moves_16_bytes(ptx, "st.global"), intent.access != Access::loads);
   if (intent.access == Access::tensor_core) {
     EXPECT_TRUE(has("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"));

@@ -13,6 +13,8 @@
 // ldmatrix and on "Matrix Fragments for mma.m16n8k16 with floating point type".
 namespace stagecraft::cuda::ptx {
 
+using emulator::shared_address;
+
 inline std::uint32_t pack_bf16(float low, float high) {
   return to_bf16(low) | std::uint32_t{to_bf16(high)} << 16;
 }
@@ -27,7 +29,11 @@ inline void copy_async(void* shared, const void* global, bool present) {
 }
 
 inline void commit_copies() { emulator::async_commit(); }
-inline void await_copies() { emulator::async_wait(0); }
+
+template <int kPending = 0>
+void await_copies() {
+  emulator::async_wait(kPending);
+}
 
 template <typename T>
 T load_shared(const void* shared) {

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/cuda/attention/tiles.cuh"
+#include "kernels/cuda/kernels.h"
+
+// What the tensor-core backward passes share. Each is two kernels, one whose blocks own queries and
+// one whose blocks own keys. Each kernel works out the scores for itself. That makes seven products
+// in place of five, and in return every gradient has one writer and one order of summation, with no
+// atomics and no fp32 copy of the queries' gradient.
+namespace stagecraft::cuda::flash {
+
+// Both have a row for each tile of each head or sample, so the two kernels' tiles are equally tall.
+struct Scratch {
+  QueryTerms* terms;  // [samples heads, tiles tile_rows]
+  float* partials;    // [samples tiles, qkv's columns], optional: each tile's column sums
+  int tiles;          // of a sample
+  int tile_rows;
+
+  __device__ __forceinline__ QueryTerms* terms_of(Heads::Head head) const {
+    return terms + std::int64_t{head.index} * tiles * tile_rows;
+  }
+};
+
+// Writes a block's rows of one part of d_qkv, times `scale`, and their column sums. Rows past the
+// sequence hold zeros. `staging` is the block's own tile, which is done with.
+template <int kHead>
+struct GradientWriter {
+  Bf16* d_qkv;
+  Scratch scratch;
+  Heads heads;
+  BlockOrder::Work work;
+
+  template <int kRows, int kBlockWarps>
+  __device__ __forceinline__ void write(Part part, Accumulator<kRows, kHead>& gradient, float scale,
+                                        SharedRow<kHead>* staging,
+                                        float (&sums_by_warp)[kBlockWarps][kHead]) const {
+    const Heads::Head head = heads[work.head];
+    const HeadRows<Bf16> rows = heads.rows(d_qkv, part, head);
+    gradient.for_each([&](int r, int c) { gradient(r, c) *= scale; });
+    write_rows(rows, (work.tile * kBlockWarps + warp()) * kRows, heads.seq, gradient, staging);
+    if (scratch.partials == nullptr) return;
+
+#pragma unroll
+    for (int c = 0; c < gradient.kLaneCols; ++c) {
+      float sum = 0;
+#pragma unroll
+      for (int r = 0; r < gradient.kLaneRows; ++r) sum += gradient(r, c);
+#pragma unroll
+      for (int distance = kQuad; distance < kWarp; distance *= 2) sum += shuffle_xor(sum, distance);
+      if (lane() < kQuad) sums_by_warp[warp()][col_of(c)] = sum;
+    }
+    __syncthreads();
+    static_assert(kHead <= kBlockWarps * kWarp);
+    if (threadIdx.x >= kHead) return;
+    float sum = 0;
+#pragma unroll
+    for (const auto& sums : sums_by_warp) sum += ptx::load_shared<float>(&sums[threadIdx.x]);
+    const std::int64_t tile = std::int64_t{head.sample} * scratch.tiles + work.tile;
+    scratch.partials[tile * rows.stride + heads.column_of(part, head) + threadIdx.x] = sum;
+  }
+};
+
+// The four lanes that share a query in an accumulator share the work on its terms. Zero past the
+// sequence, where d_out is fetched as zero too, so that such a query adds nothing.
+template <int kHead>
+__device__ __forceinline__ QueryTerms terms_of(const BackwardTensors<Bf16>& tensors,
+                                               const Heads& heads, Heads::Head head, int query) {
+  QueryTerms terms{};
+  if (query < heads.seq) {
+    terms.log2_sum = heads.statistics(tensors.log_sum_exp, head)[query] * kLog2E;
+#pragma unroll
+    for (int first = 0; first < kHead; first += kQuad * kPack) {
+      const int col = first + lane() % kQuad * kPack;
+      const Pack out = load_pack(heads.rows(tensors.out, head)[query] + col);
+      const Pack d_out = load_pack(heads.rows(tensors.d_out, head)[query] + col);
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) terms.mean_d_p += out[i] * d_out[i];
+    }
+  }
+  terms.mean_d_p = reduce_lanes(terms.mean_d_p, kQuad, Plus{});
+  return terms;
+}
+
+// The terms of the lane's queries among its warp's, which it also leaves for the keys' kernel.
+template <int kHead, int kLaneRows>
+__device__ __forceinline__ void make_terms(QueryTerms (&terms)[kLaneRows],
+                                           const BackwardTensors<Bf16>& tensors,
+                                           const Scratch& scratch, const Heads& heads,
+                                           Heads::Head head, int warp_first) {
+#pragma unroll
+  for (int r = 0; r < kLaneRows; ++r) {
+    terms[r] = terms_of<kHead>(tensors, heads, head, warp_first + row_of(r));
+  }
+#pragma unroll
+  for (int r = 0; r < kLaneRows; ++r) {
+    if (lane() % kQuad == 0) scratch.terms_of(head)[warp_first + row_of(r)] = terms[r];
+  }
+}
+
+struct GradientKernel {
+  void (*function)(BackwardTensors<Bf16>, Scratch, Heads, BlockOrder);
+  std::size_t shared_bytes;
+};
+
+inline void enqueue_gradients(Context& context, const AttentionBackward& op, int block_rows,
+                              unsigned threads, GradientKernel for_queries,
+                              GradientKernel for_keys) {
+  const Heads heads = heads_of(op);
+  const BlockOrder query_order(heads, Part::query, block_rows);
+  const BlockOrder key_order(heads, Part::key, block_rows);
+  const std::int64_t tiles = std::int64_t{heads.samples} * query_order.tiles();
+  const std::int64_t partials = tiles * op.d_qkv_sum.size();
+  const std::int64_t terms = tiles * heads.count * block_rows;
+  auto* workspace = context.workspace<float>(partials + 2 * terms);
+  const Scratch scratch{reinterpret_cast<QueryTerms*>(workspace + partials),
+                        op.d_qkv_sum ? workspace : nullptr, query_order.tiles(), block_rows};
+
+  const auto run = [&](GradientKernel kernel, const BlockOrder& order) {
+    launch(kernel.function, {order.blocks(), threads, kernel.shared_bytes, context.stream()},
+           BackwardTensors<Bf16>(op), scratch, heads, order);
+  };
+  run(for_queries, query_order);
+  run(for_keys, key_order);
+  if (!op.d_qkv_sum) return;
+  enqueue(context, FinishColumnSums{.sums = {op.d_qkv_sum.as<float>()},
+                                    .partials = scratch.partials,
+                                    .rows = tiles,
+                                    .cols = op.d_qkv.cols});
+}
+
+}  // namespace stagecraft::cuda::flash

@@ -1,0 +1,197 @@
+#include "kernels/cuda/attention/gradients.cuh"
+#include "kernels/cuda/attention/kernels.h"
+#include "kernels/cuda/attention/warpgroup_tiles.cuh"
+
+// The two kernels of flash_backward.cu, with Hopper's asynchronous products, for heads of size 64.
+// A warpgroup's last steps are those on the diagonal, and the one with fewer steps lags.
+namespace stagecraft::cuda {
+namespace warpgroup {
+namespace {
+
+using flash::col_of;
+using flash::GradientWriter;
+using flash::row_of;
+using flash::Scratch;
+
+struct KeyStage {
+  Tile keys;
+  Tile values;
+};
+
+struct QueryShared {
+  KeyStage ring[4];
+  OwnRow queries[kBlockRows];
+  OwnRow d_out[kBlockRows];
+  float sums[kWarps][kSide];
+};
+
+// Runs first, and leaves its queries' terms for the other kernel.
+template <int kLag>
+__global__ void __launch_bounds__(kThreads, 1)
+    warpgroup_query_gradient(BackwardTensors<Bf16> tensors, Scratch scratch, Heads heads,
+                             BlockOrder order) {
+  auto& shared = aligned_shared<QueryShared>();
+  const BlockOrder::Work work = order.last_tile_first();
+  const flash::OwnTile<16, kWarps> own(heads, work);
+
+  flash::fetch<kThreads>(shared.queries, heads.rows(tensors.qkv, Part::query, own.head),
+                         own.block_first, heads.seq);
+  flash::fetch<kThreads>(shared.d_out, heads.rows(tensors.d_out, own.head), own.block_first,
+                         heads.seq);
+  int next_key = 0;
+  const auto fetch = [&](KeyStage& stage) {
+    stage.keys.fetch(heads.rows(tensors.qkv, Part::key, own.head), next_key, heads.seq);
+    stage.values.fetch(heads.rows(tensors.qkv, Part::value, own.head), next_key, heads.seq);
+    next_key += kSide;
+  };
+  const int count = min(kGroups * (work.tile + 1), (heads.seq + kSide - 1) / kSide);
+  Steps steps(shared.ring, count, fetch);
+  QueryTerms terms[2];
+  flash::make_terms<kSide>(terms, tensors, scratch, heads, own.head, own.warp_first);
+  steps.start();
+
+  Operand queries;
+  Operand d_out;
+  queries.load(shared.queries);
+  d_out.load(shared.d_out);
+  Square weights;
+  Square gradient;
+  Square d_queries;
+  Operand d_scores;
+  pin(d_queries);
+  const float to_log2 = heads.scale * kLog2E;
+  const int diagonal = kGroups * work.tile + group();
+  steps.run(
+      min(diagonal + 1, count), kLag == 1 && group() == 0,
+      [&](const KeyStage& stage, int step) {
+        start_dot(weights, queries, stage.keys);
+        start_dot(gradient, d_out, stage.values);
+        await<1>(weights);
+        if (step == diagonal) mask_diagonal<Part::query>(weights);
+        weights.for_each([&](int r, int c) {
+          weights(r, c) = ptx::exp2(weights(r, c) * to_log2 - terms[r].log2_sum);
+        });
+        pin(weights);
+      },
+      [&](const KeyStage& stage, int /*step*/) {
+        await<0>(gradient);
+        weights.for_each([&](int r, int c) { weights(r, c) *= gradient(r, c) - terms[r].mean_d_p; });
+        d_scores.round_from(weights);
+        start_weighted_sum(d_queries, d_scores, stage.keys);
+      });
+  pin(d_queries);
+
+  const GradientWriter<kSide> writer{tensors.d_qkv, scratch, heads, work};
+  writer.write(Part::query, d_queries, heads.scale, shared.queries, shared.sums);
+}
+
+struct QueryStage {
+  Tile queries;
+  Tile d_out;
+  QueryTerms terms[kSide];
+};
+
+struct KeyShared {
+  QueryStage ring[4];
+  OwnRow keys[kBlockRows];
+  OwnRow values[kBlockRows];
+  float key_sums[kWarps][kSide];
+  float value_sums[kWarps][kSide];
+};
+
+// Scores are transposed here, with a row to each key, so that they serve as left operands. The steps
+// go from the last queries to the first, and at each tile of them through the group's heads.
+template <int kLag>
+__global__ void __launch_bounds__(kThreads, 1)
+    warpgroup_key_gradient(BackwardTensors<Bf16> tensors, Scratch scratch, Heads heads,
+                           BlockOrder order) {
+  auto& shared = aligned_shared<KeyShared>();
+  const BlockOrder::Work work = order.first_tile_first();
+  const flash::OwnTile<16, kWarps> own(heads, work);
+
+  flash::fetch<kThreads>(shared.keys, heads.rows(tensors.qkv, Part::key, own.head), own.block_first,
+                         heads.seq);
+  flash::fetch<kThreads>(shared.values, heads.rows(tensors.qkv, Part::value, own.head),
+                         own.block_first, heads.seq);
+  int next_query = (heads.seq - 1) / kSide * kSide;
+  const int count = ((next_query - own.block_first) / kSide + 1) * heads.group;
+  int next_member = 0;
+  const auto fetch = [&](QueryStage& stage) {
+    Heads::Head head = own.head;
+    head.index += next_member;
+    head.column += next_member * kSide;
+    stage.queries.fetch(heads.rows(tensors.qkv, Part::query, head), next_query, heads.seq);
+    stage.d_out.fetch(heads.rows(tensors.d_out, head), next_query, heads.seq);
+    if (flash::warp() == 0) {
+      const int pair = 2 * flash::lane();
+      ptx::copy_async(&stage.terms[pair], scratch.terms_of(head) + next_query + pair, true);
+    }
+    if (++next_member < heads.group) return;
+    next_member = 0;
+    next_query -= kSide;
+  };
+  Steps steps(shared.ring, count, fetch);
+  steps.start();
+
+  Operand keys;
+  Operand values;
+  keys.load(shared.keys);
+  values.load(shared.values);
+  Square weights;
+  Square gradient;
+  Square d_keys;
+  Square d_values;
+  Operand probabilities;
+  Operand d_scores;
+  float mean_d_p[Square::kLaneCols];
+  pin(d_keys);
+  pin(d_values);
+  const float to_log2 = heads.scale * kLog2E;
+  const int own_count = count - group() * heads.group;
+  steps.run(
+      own_count, kLag == 1 && group() == 1,
+      [&](const QueryStage& stage, int step) {
+        start_dot(weights, keys, stage.queries);
+        start_dot(gradient, values, stage.d_out);
+        float log2_sum[Square::kLaneCols];
+#pragma unroll
+        for (int c = 0; c < Square::kLaneCols; c += 2) {
+          const auto both = ptx::load_shared<float4>(&stage.terms[col_of(c)]);
+          log2_sum[c] = both.x;
+          mean_d_p[c] = both.y;
+          log2_sum[c + 1] = both.z;
+          mean_d_p[c + 1] = both.w;
+        }
+        await<1>(weights);
+        if (step >= own_count - heads.group) mask_diagonal<Part::key>(weights);
+        weights.for_each(
+            [&](int r, int c) { weights(r, c) = ptx::exp2(weights(r, c) * to_log2 - log2_sum[c]); });
+        probabilities.round_from(weights);
+      },
+      [&](const QueryStage& stage, int /*step*/) {
+        start_weighted_sum(d_values, probabilities, stage.d_out);
+        await<1>(gradient);
+        weights.for_each([&](int r, int c) { weights(r, c) *= gradient(r, c) - mean_d_p[c]; });
+        d_scores.round_from(weights);
+        start_weighted_sum(d_keys, d_scores, stage.queries);
+      });
+  pin(d_keys);
+  pin(d_values);
+
+  const GradientWriter<kSide> writer{tensors.d_qkv, scratch, heads, work};
+  writer.write(Part::key, d_keys, heads.scale, shared.keys, shared.key_sums);
+  writer.write(Part::value, d_values, 1.0F, shared.values, shared.value_sums);
+}
+
+}  // namespace
+}  // namespace warpgroup
+
+void enqueue_warpgroup(Context& context, const AttentionBackward& op) {
+  using namespace warpgroup;
+  static const bool lag = !getenv("NOLAG");
+  flash::enqueue_gradients(context, op, kBlockRows, kThreads,
+                           {lag ? warpgroup_query_gradient<1> : warpgroup_query_gradient<0>, kSharedBytes<QueryShared>},
+                           {lag ? warpgroup_key_gradient<1> : warpgroup_key_gradient<0>, kSharedBytes<KeyShared>});
+}
+
+}  // namespace stagecraft::cuda
