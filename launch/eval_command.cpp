@@ -80,6 +80,7 @@ class EvalCommand final : public Command {
     Clock::time_point last_report = start;
     const double loss = scorer.mean_loss(*loader_, [&](std::int64_t done) {
       watchdog.enter("loading data");
+      if (done == 1) say(text_table(describe_kernels(scorer.engine()), 2));
       if (Clock::now() - last_report < kProgressInterval) return;
       last_report = Clock::now();
       say(fmt::format("batch {}/{}\n", done, loader_->batches()));
@@ -130,7 +131,6 @@ class EvalCommand final : public Command {
     for (const std::string& notice : compute.notices) rows.push_back({"note", notice});
     for (const std::string& notice : saved_.notices) rows.push_back({"note", notice});
     for (const std::string& notice : corpus.notices()) rows.push_back({"note", notice});
-    std::ranges::move(describe_kernels(scorer.engine()), std::back_inserter(rows));
     return text_table(rows, 2) + '\n';
   }
 

@@ -54,8 +54,8 @@ void FastPaths::enable(std::string_view name) {
   }
   if (path == Path::warpgroup_attention && generation_ != kHopper) {
     throw std::invalid_argument(
-        fmt::format("{} cannot be enabled: it needs compute capability 9, and this GPU has {}", name,
-                    generation_));
+        fmt::format("{} cannot be enabled: it needs compute capability 9, and this GPU has {}",
+                    name, generation_));
   }
   (*this)[path].enabled = true;
 }

@@ -23,7 +23,8 @@ enum class Path : std::uint8_t {
 
 inline constexpr std::array kPaths{Path::tensor_core_attention, Path::bias_epilogue,
                                    Path::gelu_epilogue,         Path::gelu_gradient_epilogue,
-                                   Path::cudnn_attention,       Path::cudnn_slices, Path::warpgroup_attention};
+                                   Path::cudnn_attention,       Path::cudnn_slices,
+                                   Path::warpgroup_attention};
 
 // Whether a path serves this type and head size. Only attention looks at the latter.
 bool serves(Path path, DType dtype, std::int64_t head_size = 0);

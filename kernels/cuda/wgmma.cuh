@@ -20,7 +20,9 @@ __device__ __forceinline__ void publish_shared_writes() {
 }
 
 // Comes between other uses of registers and the products that use them.
-__device__ __forceinline__ void begin() { STAGECRAFT_WGMMA("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void begin() {
+  STAGECRAFT_WGMMA("wgmma.fence.sync.aligned;" ::: "memory");
+}
 
 __device__ __forceinline__ void commit() {
   STAGECRAFT_WGMMA("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -34,13 +36,15 @@ __device__ __forceinline__ void await() {
 
 // Emits nothing, but keeps the compiler from moving uses of the value across `begin` or `await`.
 __device__ __forceinline__ void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-__device__ __forceinline__ void pin(std::uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+__device__ __forceinline__ void pin(std::uint32_t& value) {
+  asm volatile("" : "+r"(value)::"memory");
+}
 
 #define STAGECRAFT_FOUR(c) "+f"((c)[0]), "+f"((c)[1]), "+f"((c)[2]), "+f"((c)[3])
 
-// Starts c [64, 64] = a [64, 16] b [16, 64], plus c if `kAdds`, over four warps. Each warp has 16 rows
-// of a and c, in the fragments of ptx::mma. `b` is a descriptor of shared memory, in which b's rows
-// are contiguous if `kRowMajor`, and else its columns.
+// Starts c [64, 64] = a [64, 16] b [16, 64], plus c if `kAdds`, over four warps. Each warp has 16
+// rows of a and c, in the fragments of ptx::mma. `b` is a descriptor of shared memory, in which b's
+// rows are contiguous if `kRowMajor`, and else its columns.
 template <bool kRowMajor, bool kAdds>
 __device__ __forceinline__ void multiply([[maybe_unused]] float (&c)[8][4],
                                          [[maybe_unused]] const std::uint32_t (&a)[4],

@@ -42,5 +42,6 @@ add_library(stagecraft_emulated_gpu INTERFACE)
 target_link_libraries(stagecraft_emulated_gpu INTERFACE stagecraft_nccl stagecraft_cuda_emulated)
 
 stagecraft_tests(emulator SOURCES cublaslt_test.cpp kernel_test.cu nccl_test.cpp stream_test.cpp
+                                  warpgroup_test.cu
                  LIBRARIES stagecraft_cuda_emulated)
 emulate_kernels(emulator_test_objects)

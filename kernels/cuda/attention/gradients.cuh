@@ -23,6 +23,31 @@ struct Scratch {
   }
 };
 
+// Eight lanes hold parts of each column. At each shuffle, two of them trade half of their columns,
+// so that each ends with an eighth of the sums.
+template <int kRows, int kCols>
+__device__ __forceinline__ void leave_column_sums(float* to, Accumulator<kRows, kCols>& values) {
+  constexpr int kLaneCols = Accumulator<kRows, kCols>::kLaneCols;
+  float sums[kLaneCols] = {};
+  values.for_each([&](int r, int c) { sums[c] += values(r, c); });
+#pragma unroll
+  for (int round = 1; round <= 3; ++round) {
+    const int distance = kWarp >> round;
+    const int kept = kLaneCols >> round;
+    const bool upper = (lane() & distance) != 0;
+#pragma unroll
+    for (int c = 0; c < kLaneCols / 2; ++c) {
+      if (c >= kept) continue;
+      const float low = sums[c];
+      const float high = sums[c + kept];
+      sums[c] = (upper ? high : low) + shuffle_xor(upper ? low : high, distance);
+    }
+  }
+#pragma unroll
+  for (int c = 0; c < kLaneCols / 8; ++c)
+    to[col_of(lane() / kQuad * (kLaneCols / 8) + c)] = sums[c];
+}
+
 // Writes a block's rows of one part of d_qkv, times `scale`, and their column sums. Rows past the
 // sequence hold zeros. `staging` is the block's own tile, which is done with.
 template <int kHead>
@@ -42,15 +67,7 @@ struct GradientWriter {
     write_rows(rows, (work.tile * kBlockWarps + warp()) * kRows, heads.seq, gradient, staging);
     if (scratch.partials == nullptr) return;
 
-#pragma unroll
-    for (int c = 0; c < gradient.kLaneCols; ++c) {
-      float sum = 0;
-#pragma unroll
-      for (int r = 0; r < gradient.kLaneRows; ++r) sum += gradient(r, c);
-#pragma unroll
-      for (int distance = kQuad; distance < kWarp; distance *= 2) sum += shuffle_xor(sum, distance);
-      if (lane() < kQuad) sums_by_warp[warp()][col_of(c)] = sum;
-    }
+    leave_column_sums(sums_by_warp[warp()], gradient);
     __syncthreads();
     static_assert(kHead <= kBlockWarps * kWarp);
     if (threadIdx.x >= kHead) return;
@@ -67,20 +84,19 @@ struct GradientWriter {
 template <int kHead>
 __device__ __forceinline__ QueryTerms terms_of(const BackwardTensors<Bf16>& tensors,
                                                const Heads& heads, Heads::Head head, int query) {
-  QueryTerms terms{};
-  if (query < heads.seq) {
-    terms.log2_sum = heads.statistics(tensors.log_sum_exp, head)[query] * kLog2E;
+  // With no branch round them, the loads for all of a lane's queries start together.
+  const int present = min(query, heads.seq - 1);
+  QueryTerms terms{.log2_sum = heads.statistics(tensors.log_sum_exp, head)[present] * kLog2E};
 #pragma unroll
-    for (int first = 0; first < kHead; first += kQuad * kPack) {
-      const int col = first + lane() % kQuad * kPack;
-      const Pack out = load_pack(heads.rows(tensors.out, head)[query] + col);
-      const Pack d_out = load_pack(heads.rows(tensors.d_out, head)[query] + col);
+  for (int first = 0; first < kHead; first += kQuad * kPack) {
+    const int col = first + lane() % kQuad * kPack;
+    const Pack out = load_pack(heads.rows(tensors.out, head)[present] + col);
+    const Pack d_out = load_pack(heads.rows(tensors.d_out, head)[present] + col);
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) terms.mean_d_p += out[i] * d_out[i];
-    }
+    for (int i = 0; i < kPack; ++i) terms.mean_d_p += out[i] * d_out[i];
   }
   terms.mean_d_p = reduce_lanes(terms.mean_d_p, kQuad, Plus{});
-  return terms;
+  return query < heads.seq ? terms : QueryTerms{};
 }
 
 // The terms of the lane's queries among its warp's, which it also leaves for the keys' kernel.

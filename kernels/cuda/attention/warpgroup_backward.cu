@@ -75,7 +75,8 @@ __global__ void __launch_bounds__(kThreads, 1)
       },
       [&](const KeyStage& stage, int /*step*/) {
         await<0>(gradient);
-        weights.for_each([&](int r, int c) { weights(r, c) *= gradient(r, c) - terms[r].mean_d_p; });
+        weights.for_each(
+            [&](int r, int c) { weights(r, c) *= gradient(r, c) - terms[r].mean_d_p; });
         d_scores.round_from(weights);
         start_weighted_sum(d_queries, d_scores, stage.keys);
       });
@@ -99,8 +100,8 @@ struct KeyShared {
   float value_sums[kWarps][kSide];
 };
 
-// Scores are transposed here, with a row to each key, so that they serve as left operands. The steps
-// go from the last queries to the first, and at each tile of them through the group's heads.
+// Scores are transposed here, with a row to each key, so that they serve as left operands. The
+// steps go from the last queries to the first, and at each tile of them through the group's heads.
 template <int kLag>
 __global__ void __launch_bounds__(kThreads, 1)
     warpgroup_key_gradient(BackwardTensors<Bf16> tensors, Scratch scratch, Heads heads,
@@ -164,8 +165,9 @@ __global__ void __launch_bounds__(kThreads, 1)
         }
         await<1>(weights);
         if (step >= own_count - heads.group) mask_diagonal<Part::key>(weights);
-        weights.for_each(
-            [&](int r, int c) { weights(r, c) = ptx::exp2(weights(r, c) * to_log2 - log2_sum[c]); });
+        weights.for_each([&](int r, int c) {
+          weights(r, c) = ptx::exp2(weights(r, c) * to_log2 - log2_sum[c]);
+        });
         probabilities.round_from(weights);
       },
       [&](const QueryStage& stage, int /*step*/) {
@@ -189,9 +191,10 @@ __global__ void __launch_bounds__(kThreads, 1)
 void enqueue_warpgroup(Context& context, const AttentionBackward& op) {
   using namespace warpgroup;
   static const bool lag = !getenv("NOLAG");
-  flash::enqueue_gradients(context, op, kBlockRows, kThreads,
-                           {lag ? warpgroup_query_gradient<1> : warpgroup_query_gradient<0>, kSharedBytes<QueryShared>},
-                           {lag ? warpgroup_key_gradient<1> : warpgroup_key_gradient<0>, kSharedBytes<KeyShared>});
+  flash::enqueue_gradients(
+      context, op, kBlockRows, kThreads,
+      {lag ? warpgroup_query_gradient<1> : warpgroup_query_gradient<0>, kSharedBytes<QueryShared>},
+      {lag ? warpgroup_key_gradient<1> : warpgroup_key_gradient<0>, kSharedBytes<KeyShared>});
 }
 
 }  // namespace stagecraft::cuda

@@ -57,6 +57,7 @@ cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const void* kernel,
   check_limits(config, kernel);
   if (loads_now(kernel)) drain_device();
   count(&Counters::kernel_launches);
+  count(&Counters::blocks, std::int64_t{config.gridDim.x} * config.gridDim.y * config.gridDim.z);
   enqueue(config.stream, "a kernel", [config, kernel, thread = std::move(thread)] {
     run_grid(config, kernel, thread);
     count(&Counters::computed);

@@ -1,5 +1,6 @@
 // The layouts and rules are those of the PTX ISA's section "Asynchronous Warpgroup Level Matrix
-// Multiply-Accumulate Instructions". Each warp's 16 rows depend on no other warp, so warps run apart.
+// Multiply-Accumulate Instructions". Each warp's 16 rows depend on no other warp, so warps run
+// apart.
 
 #include "tests/emulator/kernel/warpgroup.h"
 

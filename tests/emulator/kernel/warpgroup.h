@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-// Hopper's wgmma.mma_async of shape m64n64k16, with its left operand in registers. A product runs as
-// late as it may: at the wait that covers it.
+// Hopper's wgmma.mma_async of shape m64n64k16, with its left operand in registers. A product runs
+// as late as it may: at the wait that covers it.
 namespace stagecraft::emulator {
 
 // One thread's part of a product.

@@ -323,6 +323,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   }
 
   count(&Counters::matmuls);
+  count(&Counters::planned_multiprocessors, behind<Description>(computeDesc).multiprocessors);
   enqueue(stream, "a matrix product", [product, workspace, used = plan.workspace_bytes] {
     if (used > 0) {
       touch(workspace, used, Access::write);

@@ -82,8 +82,8 @@ constexpr Intent kIntents[] = {{"adamw", Access::loads_and_stores},
                                {"swiglu_forward", Access::loads_and_stores},
                                {"token_gradient", Access::loads_and_stores},
                                {"total", Access::scalar},
-{"warpgroup_key_gradient", Access::other_target},
-{"warpgroup_query_gradient", Access::other_target}};
+                               {"warpgroup_key_gradient", Access::other_target},
+                               {"warpgroup_query_gradient", Access::other_target}};
 
 // Those whose every access to a tensor is a whole pack. The others have tails or statistics.
 constexpr string_view kOnlyPacks[] = {"bias_gelu",     "column_sums",       "finish_column_sums",

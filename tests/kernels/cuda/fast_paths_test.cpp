@@ -84,6 +84,9 @@ TEST_P(FlawedEpilogue, ShapeWithoutAnAlgorithmFallsBackEvenAfterFreeze) {
   ops_->freeze();
   expect_the_fallback();
   EXPECT_TRUE(path(GetParam().name).enabled);
+  EXPECT_THAT(
+      path(GetParam().name).fallbacks,
+      testing::ElementsAre(HasSubstr("no plan for a bf16 product of [24, 40] and [40, 40]")));
 }
 
 TEST_P(FlawedEpilogue, PathThatCannotBeCheckedIsSwitchedOff) {

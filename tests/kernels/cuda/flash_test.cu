@@ -32,7 +32,11 @@ TEST_F(Flash, SharedMemoryHasNoBankConflicts) {
     const AttentionForward forward = attention(70, head_size);
     const AttentionBackward backward = backward_of(forward);
     EXPECT_EQ(bank_conflicts_of([&] { ops_->run(forward); }), 0) << head_size;
-    EXPECT_EQ(bank_conflicts_of([&] { ops_->run(backward); }), 0) << head_size;
+    for (const bool warpgroups : {true, false}) {
+      warpgroups ? ops_->enable_fast_path("warpgroup-attention")
+                 : ops_->disable_fast_path("warpgroup-attention");
+      EXPECT_EQ(bank_conflicts_of([&] { ops_->run(backward); }), 0) << head_size;
+    }
   }
 }
 
@@ -55,8 +59,10 @@ TEST_F(Flash, FaultyTensorCoresAreSwitchedOff) {
     cuda::ptx::mma_error = error;
     ops_ = device_->make_ops(*stream_, {});
     ops_->check_fast_paths(DType::bf16, {64});
-    EXPECT_FALSE(path("tensor-core-attention").enabled) << error;
-    EXPECT_THAT(path("tensor-core-attention").failure, testing::HasSubstr("plain path"));
+    for (const char* name : {"tensor-core-attention", "warpgroup-attention"}) {
+      EXPECT_FALSE(path(name).enabled) << name << ", " << error;
+      EXPECT_THAT(path(name).failure, testing::HasSubstr("plain path"));
+    }
   }
 }
 
