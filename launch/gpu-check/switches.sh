@@ -54,7 +54,7 @@ time_loading() { # EAGER|LAZY
 check_switches() {
   local path margin loading
   part "switch: defaults, gpt2-124m" 40 time_defaults gpt2-124m
-  for path in cudnn-attention bias-epilogue gelu-epilogue gelu-gradient-epilogue; do
+  for path in warpgroup-attention cudnn-attention bias-epilogue gelu-epilogue gelu-gradient-epilogue; do
     part "switch: $path, gpt2-124m" 40 time_path gpt2-124m $path
   done
   part "switch: nondeterministic, gpt2-124m" 40 time_flags gpt2-124m --nondeterministic
@@ -67,7 +67,7 @@ check_switches() {
   done
 
   part "switch: defaults, llama3-1b" 40 time_defaults llama3-1b
-  for path in cudnn-attention cudnn-slices; do
+  for path in warpgroup-attention cudnn-attention cudnn-slices; do
     part "switch: $path, llama3-1b" 40 time_path llama3-1b $path
   done
   part "switch: nondeterministic, llama3-1b" 40 time_flags llama3-1b --nondeterministic
