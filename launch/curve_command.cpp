@@ -67,8 +67,9 @@ class CurveCommand final : public Command {
         .add("--microbatch-sizes", &sizes_,
              "a point for each; by default --microbatch-size and its halves")
         .at_least(1);
-    flags.add("--schedule", &layout_.schedule, "as in `train`");
-    flags.add("--microbatches", &layout_.microbatches, "as in `train`").at_least(1);
+    flags.add("--schedule", &layout_.schedule, "a name or a table");
+    flags.add("--microbatches", &layout_.microbatches, "in a step; by default the table's, or 8")
+        .at_least(1);
     flags.add("--steps", &steps_, "timed in each round, after one that is not").at_least(1);
     flags.add("--rounds", &rounds_, "in which the strategies take turns").at_least(1);
     tiers_.declare(flags);
@@ -85,6 +86,7 @@ class CurveCommand final : public Command {
     std::vector<OutputFile> outputs;
     group.agree([&] {
       choice = model_.resolve();
+      layout_.microbatches = given_microbatches(layout_).value_or(kFewestDefaultMicrobatches);
       request = {.config = choice.config,
                  .seq = choice.seq,
                  .layout = layout_,
@@ -97,9 +99,10 @@ class CurveCommand final : public Command {
         if (group.rank() == 0) outputs.emplace_back("--out", path, std::vector{layout_.schedule});
       }
     });
-    if (sizes_.empty()) sizes_ = halves_up_to(choice.microbatch_size);
 
     const Compute compute = open_compute(group, device_.resolve());
+    if (sizes_.empty())
+      sizes_ = halves_up_to(choice.microbatch_size_on(compute.device->info().kind));
     for (const int size : sizes_) measure_size(group, compute, request, size);
     if (std::ranges::all_of(points_, [](const Point& point) { return !point.failure.empty(); })) {
       throw AgreedFailure(points_[0].failure, /*bad_input=*/true);

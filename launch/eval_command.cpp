@@ -15,6 +15,7 @@
 #include "runtime/faults/watchdog.h"
 #include "runtime/inference/scorer.h"
 #include "runtime/placement/cores.h"
+#include "runtime/training/batch_size.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -45,9 +46,12 @@ class EvalCommand final : public Command {
     flags.add("--schedule", &layout_.schedule, "a name or a table, whose forward passes are run");
     flags
         .add("--microbatches", &layout_.microbatches,
-             "in a pipeline's batch; by default 2 a rank, and at least 8")
+             "in a pipeline's batch; by default as in `train`")
         .at_least(1);
-    flags.add("--microbatch-size", &microbatch_size_, "samples in a microbatch").at_least(1);
+    flags
+        .add("--microbatch-size", &microbatch_size_,
+             "samples in a microbatch; by default as in `train`")
+        .at_least(1);
     flags.add("--chunks", &layout_.chunks, "stages on a rank, where the schedule leaves that open")
         .at_least(1);
     flags.add("--replicas", &layout_.replicas, "pipelines that share the ranks").at_least(1);
@@ -66,7 +70,7 @@ class EvalCommand final : public Command {
     group.agree([&] { saved_ = model_flags_.resolve(); });
     const Compute compute = open_compute(group, device_.resolve());
     watchdog.enter("loading data");
-    group.agree([&] { open_inputs(compute.dtype); });
+    group.agree([&] { open_inputs(compute); });
     // A run that is still going may save between two ranks' looking.
     require_same_settings(
         group, {{"the model", saved_.folder}, {"the data", loader_->corpus().fingerprint()}});
@@ -90,18 +94,13 @@ class EvalCommand final : public Command {
   }
 
  private:
-  void open_inputs(DType dtype) {
+  void open_inputs(const Compute& compute) {
     if (paths_.empty() || paths_[0] == "synthetic") {
       throw std::invalid_argument(
           "--data names no file, and a loss needs one; give a text or token file");
     }
-    model_ = std::make_unique<Model>(
-        saved_.config,
-        MicrobatchShape{
-            .samples = microbatch_size_, .seq = seq_.value_or(saved_.usual_seq), .dtype = dtype});
-    const BatchShape shape{model_->shape(), draft_table(*model_, layout_).microbatches,
-                           layout_.replicas};
-    weights_ = open_saved_weights(saved_.folder, *model_);
+    const std::int64_t seq = seq_.value_or(saved_.usual_seq);
+    draft_table(Model(saved_.config, {.seq = seq}), layout_);  // checks the flags before the data
     text_.tokenizer = saved_.tokenizer;
     text_.threads = static_cast<int>(own_cores().size());
     const Corpus corpus = Corpus::open(paths_, saved_.config.vocab, 0, text_);
@@ -111,6 +110,18 @@ class EvalCommand final : public Command {
           "--tokenizer, or `--tokenizer bytes`",
           saved_.folder));
     }
+    const BatchSize batch = choose_batch({.config = saved_.config,
+                                          .seq = seq,
+                                          .device = compute.device->info().kind,
+                                          .replicas = layout_.replicas,
+                                          .microbatch_size = microbatch_size_,
+                                          .microbatches = given_microbatches(layout_),
+                                          .data_tokens = corpus.size()});
+    layout_.microbatches = batch.microbatches;
+    model_ = std::make_unique<Model>(saved_.config,
+                                     MicrobatchShape{batch.microbatch_size, seq, compute.dtype});
+    weights_ = open_saved_weights(saved_.folder, *model_);
+    const BatchShape shape{model_->shape(), batch.microbatches, layout_.replicas};
     const std::int64_t all = ceil_div(corpus.size(), shape.tokens());
     loader_ = std::make_unique<Loader>(
         Loader::for_validation(corpus, shape, most_batches_.value_or(all)));
@@ -158,7 +169,7 @@ class EvalCommand final : public Command {
   TextOptions text_;
   std::optional<std::int64_t> seq_;
   std::optional<std::int64_t> most_batches_;
-  std::int64_t microbatch_size_ = 1;
+  std::optional<std::int64_t> microbatch_size_;
   LayoutRequest layout_;
   double timeout_ = 600;
   bool json_ = false;

@@ -32,6 +32,18 @@ std::int64_t usual_mlp_width(const ModelConfig& config, const ModelConfig& prese
 
 }  // namespace
 
+BatchRequest ModelChoice::batch_on(DeviceKind device) const {
+  return {.config = config,
+          .seq = seq,
+          .base = base_microbatch,
+          .device = device,
+          .microbatch_size = microbatch_size};
+}
+
+std::int64_t ModelChoice::microbatch_size_on(DeviceKind device) const {
+  return choose_batch(batch_on(device)).microbatch_size;
+}
+
 void ModelFlags::declare(Flags& flags) {
   constexpr double kLargest = 1 << 24;
   flags.section("Model");
@@ -59,7 +71,7 @@ void ModelFlags::declare(Flags& flags) {
       .at_most(kLargest);
   flags
       .add("--microbatch-size", &microbatch_size_,
-           "samples in a microbatch; by default the preset's, or 1")
+           "samples in a microbatch; by default up to 16k tokens on a GPU, and 1 or 2 on a CPU")
       .at_least(1)
       .at_most(kLargest);
 }
@@ -77,10 +89,10 @@ ModelChoice ModelFlags::resolve() const {
   }
   ModelChoice choice = is_preset ? from_preset(*preset) : from_folder();
   require_llama_for_its_flags(choice.config);
-  choice.microbatch_size = microbatch_size_.value_or(choice.microbatch_size);
+  choice.microbatch_size = microbatch_size_;
   if (!head_.empty()) choice.config.tied = head_ == "tied";
   choose_tokenizer(choice);
-  validate(choice.config, {.samples = choice.microbatch_size, .seq = choice.seq});
+  validate(choice.config, {.samples = microbatch_size_.value_or(1), .seq = choice.seq});
   return choice;
 }
 
@@ -124,7 +136,7 @@ ModelChoice ModelFlags::from_preset(const Preset& preset) const {
   return {.name = reshaped ? "custom" : std::string(preset.name),
           .config = config,
           .seq = seq,
-          .microbatch_size = preset.microbatch_size,
+          .base_microbatch = preset.microbatch,
           .lr = preset.lr};
 }
 
@@ -156,7 +168,6 @@ ModelChoice ModelFlags::from_folder() const {
           .config = config,
           .folder = saved.folder,
           .seq = seq_.value_or(saved.usual_seq),
-          .microbatch_size = 1,
           .lr = kFineTuningRate,
           .notices = saved.notices};
 }

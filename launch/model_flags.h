@@ -15,10 +15,16 @@ struct ModelChoice {
   ModelConfig config;
   std::string folder;  // of Hugging Face files or of one checkpoint; empty for a preset
   std::int64_t seq;
-  std::int64_t microbatch_size;
+  std::optional<std::int64_t> microbatch_size;  // if the user gave one
+  BaseMicrobatch base_microbatch;
   double lr;  // one that suits it
   std::vector<std::string> notices;
   std::string tokenizer;  // its path; empty where text is read as bytes
+
+  // All that these flags say of a batch on this kind of device.
+  BatchRequest batch_on(DeviceKind device) const;
+  // The one that was given, or else `train`'s default on plenty of data.
+  std::int64_t microbatch_size_on(DeviceKind device) const;
 };
 
 // The flags that say what one microbatch goes through, for every subcommand that needs a model.

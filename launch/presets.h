@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "model/config.h"
+#include "runtime/training/batch_size.h"
 
 namespace stagecraft {
 
@@ -12,7 +13,7 @@ struct Preset {
   std::string_view name;
   ModelConfig config;  // with no positions, it has as many as the sequence length
   std::int64_t seq;
-  std::int64_t microbatch_size;
+  BaseMicrobatch microbatch;
   double lr;
 };
 

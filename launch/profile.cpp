@@ -81,7 +81,8 @@ class ProfileCommand final : public Command {
     std::optional<Model> model;
     group.agree([&] {
       model.emplace(choice.config,
-                    MicrobatchShape{choice.microbatch_size, choice.seq, compute.dtype});
+                    MicrobatchShape{choice.microbatch_size_on(compute.device->info().kind),
+                                    choice.seq, compute.dtype});
     });
     Engine engine(group, compute, *model);
     const Profile profile = measure_profile(group, engine, *model, seconds_);
@@ -90,7 +91,7 @@ class ProfileCommand final : public Command {
       if (group.rank() != 0) return;
       Rows heading = {{"device", compute.description},
                       {"model", fmt::format("{}, on microbatches of {} x {} tokens", choice.name,
-                                            choice.microbatch_size, choice.seq)}};
+                                            model->shape().samples, choice.seq)}};
       for (const std::string& notice : compute.notices) heading.push_back({"note", notice});
       for (const std::string& warning : engine.warnings()) heading.push_back({"WARNING", warning});
       fmt::print(json_ ? stderr : stdout, "{}\n{}\n{}", text_table(heading, 2),

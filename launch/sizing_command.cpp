@@ -34,7 +34,7 @@ class SizingCommand final : public Command {
     model_.declare(flags);
     flags.section("Run");
     flags.add("--ranks", &layout_.ranks, "GPUs in the pipeline").at_least(1);
-    flags.add("--schedule", &layout_.schedule, "as in `train`");
+    flags.add("--schedule", &layout_.schedule, "a name or a table");
     flags.add("--microbatches", &layout_.microbatches, "as in `train`").at_least(1);
     recompute_.declare(flags);
     flags.section("Cluster");
@@ -53,8 +53,12 @@ class SizingCommand final : public Command {
     const double endurance = ssds_ * bytes_in("--ssd-endurance", endurance_);
     const Hardware hardware = find_hardware(hardware_);
     const ModelChoice choice = model_.resolve();
+    BatchRequest request = choice.batch_on(DeviceKind::cuda);
+    request.microbatches = given_microbatches(layout_);
+    const BatchSize batch = choose_batch(request);
+    layout_.microbatches = batch.microbatches;
     const Model model(choice.config,
-                      {.samples = choice.microbatch_size, .seq = choice.seq, .dtype = DType::bf16});
+                      {.samples = batch.microbatch_size, .seq = choice.seq, .dtype = DType::bf16});
     const Timings timings = timings_on(hardware, model);
     layout_.recompute = recompute_.resolve();
     const Layout layout = make_layout(model, layout_, timings);
@@ -87,7 +91,9 @@ class SizingCommand final : public Command {
         "GPU:\n{}",
         choice.name, layout_.schedule, layout_.ranks, hardware.name,
         text_table(
-            {{"saved",
+            {{"step", fmt::format("{} microbatches x {} samples x {}", batch.microbatches,
+                                  batch.microbatch_size, choice.seq)},
+             {"saved",
               fmt::format("{} in a step of {}", format_bytes(bytes), format_seconds(step))},
              {"bandwidth needed", fmt::format("{:.3g} GB/s", needed_rate(bytes, step) / 1e9)},
              {"k, host memory", ratio(host_rate)},

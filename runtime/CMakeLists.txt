@@ -9,6 +9,7 @@ stagecraft_library(runtime
   checkpoint/manifest.cpp
   checkpoint/model_settings.cpp
   checkpoint/run_folder.cpp
+  checkpoint/saved_batch.cpp
   checkpoint/saved_model.cpp
   checkpoint/saver.cpp
   checkpoint/snapshot.cpp
@@ -46,6 +47,7 @@ stagecraft_library(runtime
   placement/gpus.cpp
   placement/traps.cpp
   planning/choice.cpp
+  planning/default_schedule.cpp
   planning/estimates.cpp
   planning/replanner.cpp
   profile/files.cpp
@@ -56,6 +58,8 @@ stagecraft_library(runtime
   profile/profile.cpp
   profile/rehearsal.cpp
   profile/step_history.cpp
+  training/batch_notices.cpp
+  training/batch_size.cpp
   training/job.cpp
   training/trainer.cpp
   units.cpp

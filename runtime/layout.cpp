@@ -42,10 +42,9 @@ bool is_generated(const LayoutRequest& request) {
 }
 
 Table generate(const LayoutRequest& request, const Costs& costs) {
-  const int ranks = pipeline_ranks(request);
   return make_schedule(request.schedule,
-                       {.ranks = ranks,
-                        .microbatches = request.microbatches.value_or(usual_microbatches(ranks)),
+                       {.ranks = pipeline_ranks(request),
+                        .microbatches = request.microbatches.value_or(kFewestDefaultMicrobatches),
                         .chunks = request.chunks,
                         .costs = costs});
 }
@@ -73,12 +72,7 @@ void require_match(const Table& table, const LayoutRequest& request) {
 // Evens out the stages, then moves layers while the evaluator finds the step shorter for it.
 Split choose_split(const Table& table, const Workload& workload,
                    const std::vector<double>& shares) {
-  std::vector<double> costs;
-  costs.reserve(workload.layers.size());
-  for (const Workload::Layer& layer : workload.layers) {
-    costs.push_back(layer.seconds[0] + layer.recompute_seconds + layer.seconds[1] +
-                    layer.seconds[2]);
-  }
+  const std::vector<double> costs = layer_seconds(workload);
   Split split = balanced_split(costs, shares);
   const bool uneven_by_design =
       std::ranges::adjacent_find(shares, std::not_equal_to{}) != shares.end();
@@ -126,6 +120,16 @@ Workload workload_of(const Model& model, const Timings& timings, Recompute recom
   return workload;
 }
 
+std::vector<double> layer_seconds(const Workload& workload) {
+  std::vector<double> seconds;
+  seconds.reserve(workload.layers.size());
+  for (const Workload::Layer& layer : workload.layers) {
+    seconds.push_back(layer.seconds[0] + layer.recompute_seconds + layer.seconds[1] +
+                      layer.seconds[2]);
+  }
+  return seconds;
+}
+
 int pipeline_ranks(const LayoutRequest& request) {
   if (request.ranks % request.replicas != 0) {
     throw std::invalid_argument(fmt::format(
@@ -134,6 +138,11 @@ int pipeline_ranks(const LayoutRequest& request) {
         request.replicas, request.ranks, request.replicas));
   }
   return request.ranks / request.replicas;
+}
+
+std::optional<int> given_microbatches(const LayoutRequest& request) {
+  if (request.microbatches || is_generated(request)) return request.microbatches;
+  return request.table ? request.table->microbatches : read_table(request.schedule).microbatches;
 }
 
 Table draft_table(const Model& model, const LayoutRequest& request) {

@@ -32,13 +32,17 @@ Timings estimate_timings(const Model& model, double flop_rate, double byte_rate)
 
 Workload workload_of(const Model& model, const Timings& timings,
                      Recompute recompute = Recompute::none);
+// Of all passes of one microbatch, by layer.
+std::vector<double> layer_seconds(const Workload& workload);
+
+inline constexpr int kFewestDefaultMicrobatches = 8;
 
 struct LayoutRequest {
   std::string schedule = "1f1b";  // a generator's name, or a table file
   std::optional<Table> table;     // in place of that
   int ranks = 1;                  // over all replicas
   int replicas = 1;
-  std::optional<int> microbatches;  // by default the table's, or two a rank and at least 8
+  std::optional<int> microbatches;  // by default the table's, or the constant above
   std::optional<int> chunks;
   std::vector<double> blocks;  // on each stage; by default, balanced by cost
   bool evaluates = false;
@@ -49,7 +53,8 @@ struct LayoutRequest {
 
 // Throws std::invalid_argument unless the replicas divide the ranks.
 int pipeline_ranks(const LayoutRequest& request);
-inline int usual_microbatches(int pipeline_ranks) { return std::max(8, 2 * pipeline_ranks); }
+// The count that the request or its table gives, if either does.
+std::optional<int> given_microbatches(const LayoutRequest& request);
 
 struct Layout {
   Table table;

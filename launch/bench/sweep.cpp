@@ -101,7 +101,8 @@ void SweepFlags::check(int job_ranks) const {
 std::vector<Workload> SweepFlags::workloads(const DeviceInfo& device) const {
   if (model_.given()) {
     const ModelChoice choice = model_.resolve();
-    return {{choice.name, choice.config, choice.seq, choice.microbatch_size, kUsualMicrobatches}};
+    return {{choice.name, choice.config, choice.seq, choice.microbatch_size_on(device.kind),
+             kUsualMicrobatches}};
   }
   std::vector<Workload> chosen;
   for (const std::string& name :

@@ -18,16 +18,22 @@ namespace {
 // One run of the command. Every rank takes part, and rank 0 gathers the results.
 class Sweep {
  public:
-  // Checks all the input, and does not communicate.
-  Sweep(const Options& options, ProcessGroup& world)
+  // Checks all the input, and does not communicate. `compute` is null unless it is to measure.
+  Sweep(const Options& options, ProcessGroup& world, const Compute* compute)
       : options_(options),
         world_(world),
+        compute_(compute),
         choice_(options.model.resolve()),
         source_(options),
         candidates_(options.candidates()),
-        settings_(options.settings(candidates_, choice_.microbatch_size, world.size(),
-                                   source_.profiled_ranks())),
-        dtype_(options.device.resolve().dtype.value_or(source_.usual_dtype())) {
+        settings_(
+            options.settings(candidates_,
+                             choice_.batch_on(compute != nullptr ? compute->device->info().kind
+                                                                 : source_.device_kind()),
+                             world.size(), source_.profiled_ranks())),
+        dtype_(compute != nullptr
+                   ? compute->dtype
+                   : options.device.resolve().dtype.value_or(source_.usual_dtype())) {
     if (world.rank() != 0) return;
     for (const std::string& path : options.out_paths) {
       files_.emplace_back("--out", path, options.inputs());
@@ -38,10 +44,6 @@ class Sweep {
   }
 
   void run() {
-    if (options_.measure) {
-      compute_ = open_compute(world_, options_.device.resolve());
-      dtype_ = compute_->dtype;
-    }
     describe();
     for (const Setting& setting : settings_) {
       // Ranks that a shorter pipeline has no use for wait here for the next setting.
@@ -69,7 +71,7 @@ class Sweep {
                    .seq = choice_.seq,
                    .costs = source_.description(),
                    .memory_bytes = source_.memory_bytes()};
-    if (compute_) {
+    if (compute_ != nullptr) {
       comparison_.device = compute_->description;
       comparison_.notes = compute_->notices;
     }
@@ -93,10 +95,9 @@ class Sweep {
                                   .replicas = setting.replicas,
                                   .microbatches = setting.microbatches,
                                   .chunks = candidate.chunks};
-      const Timings timings =
-          sped_up(source_.timings_for(model, group, compute_ ? &*compute_ : nullptr),
-                  setting.compute_speed, setting.network_speed);
-      if (compute_) {
+      const Timings timings = sped_up(source_.timings_for(model, group, compute_),
+                                      setting.compute_speed, setting.network_speed);
+      if (compute_ != nullptr) {
         const Job job(group, *compute_,
                       {.config = choice_.config,
                        .microbatch_size = setting.microbatch_size,
@@ -168,6 +169,7 @@ class Sweep {
 
   const Options& options_;
   ProcessGroup& world_;
+  const Compute* compute_;
   ModelChoice choice_;
   CostSource source_;
   std::vector<Candidate> candidates_;
@@ -176,7 +178,6 @@ class Sweep {
   std::vector<OutputFile> files_;
   std::optional<OutputFile> timeline_file_;
 
-  std::optional<Compute> compute_;
   Comparison comparison_;
   std::optional<std::string> failure_;  // of a run, through no fault of the input
   std::size_t printed_ = 0;             // entries
@@ -189,11 +190,11 @@ class CompareCommand final : public Command {
   bool collective() const override { return options_.measure; }
 
   void run(ProcessGroup& world) override {
+    world.agree([&] { options_.check(); });
+    std::optional<Compute> compute;
+    if (options_.measure) compute = open_compute(world, options_.device.resolve());
     std::optional<Sweep> sweep;
-    world.agree([&] {
-      options_.check();
-      sweep.emplace(options_, world);
-    });
+    world.agree([&] { sweep.emplace(options_, world, compute ? &*compute : nullptr); });
     sweep->run();
   }
 

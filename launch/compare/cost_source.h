@@ -20,6 +20,9 @@ class CostSource {
   bool is_live() const { return !hardware_ && !profile_; }
   std::string description() const;
   DType usual_dtype() const { return profile_ ? profile_->subject.shape.dtype : DType::bf16; }
+  DeviceKind device_kind() const {
+    return profile_ && profile_->subject.threads > 0 ? DeviceKind::cpu : DeviceKind::cuda;
+  }
   double memory_bytes() const { return hardware_ ? hardware_->memory_bytes : kUnlimited; }
   std::optional<int> profiled_ranks() const;
 

@@ -29,15 +29,6 @@ void require(bool holds, const std::string& refusal) {
   if (!holds) throw std::invalid_argument(refusal);
 }
 
-std::int64_t share_of_batch(std::int64_t batch, int microbatches, int replicas) {
-  const std::int64_t parts = std::int64_t{microbatches} * replicas;
-  require(batch % parts == 0,
-          fmt::format("--global-batch is {}, but must be a multiple of a step's {} microbatches; "
-                      "change it, or --microbatches",
-                      batch, parts));
-  return batch / parts;
-}
-
 }  // namespace
 
 void Options::declare(Flags& flags) {
@@ -50,7 +41,9 @@ void Options::declare(Flags& flags) {
   flags.add("--ranks", &ranks, "in a pipeline; by default the job's, table's or profile's, or 4")
       .at_least(1)
       .at_most(kMaxRanks);
-  flags.add("--microbatches", &microbatches, "by default 2 a rank, and at least 8").at_least(1);
+  flags.add("--microbatches", &microbatches, "by default the table's, or as in `train`")
+      .at_least(1)
+      .at_most(1 << 24);
   flags.add("--chunks", &chunks, "stages on a rank, for the schedules that leave that open")
       .at_least(1);
   flags.add("--replicas", &replicas, "pipelines, each with its own samples")
@@ -58,7 +51,7 @@ void Options::declare(Flags& flags) {
       .at_most(4096);
   flags
       .add("--global-batch", &global_batch,
-           "samples in a step, which then set the size of a microbatch")
+           "samples in a step; sets --microbatches, or else the size of a microbatch")
       .at_least(1)
       .at_most(1 << 24);
   flags.add("--compute-speed", &compute_speeds, "simulate devices this many times as fast")
@@ -117,9 +110,8 @@ std::vector<Candidate> Options::candidates() const {
   return list;
 }
 
-std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates,
-                                       std::int64_t microbatch_size, int started,
-                                       std::optional<int> profiled) const {
+std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates, BatchRequest batch,
+                                       int started, std::optional<int> profiled) const {
   const auto file = std::ranges::find_if(
       candidates, [](const Candidate& candidate) { return candidate.table.has_value(); });
   const Table* table = file == candidates.end() ? nullptr : &*file->table;
@@ -129,19 +121,25 @@ std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates,
                                              : kUsualRanks;
   const std::vector<double> speeds = grid ? std::vector{0.1, 1.0, 10.0} : std::vector{1.0};
 
+  const std::vector<std::optional<int>> counts = listed_or<std::optional<int>>(
+      {microbatches.begin(), microbatches.end()},
+      {table != nullptr ? std::optional(table->microbatches) : std::nullopt});
+  batch.replicas = replicas;
+  batch.global_batch = global_batch;
+
   std::vector<Setting> list;
   for (const int length : listed_or(ranks, {usual_ranks})) {
     require(!measure || length * replicas <= started,
             fmt::format("--measure is to run {} ranks, but the job has {}; start it with `mpirun "
                         "-np {}`",
                         length * replicas, started, length * replicas));
-    const int usual_count = table != nullptr ? table->microbatches : usual_microbatches(length);
     for (const double network : listed_or(network_speeds, speeds)) {
       for (const double compute : listed_or(compute_speeds, speeds)) {
-        for (const int count : listed_or(microbatches, {usual_count})) {
-          const std::int64_t size =
-              global_batch ? share_of_batch(*global_batch, count, replicas) : microbatch_size;
-          list.push_back({length, replicas, count, size, compute, network});
+        for (const std::optional<int> count : counts) {
+          batch.microbatches = count;
+          const BatchSize size = choose_batch(batch);
+          list.push_back(
+              {length, replicas, size.microbatches, size.microbatch_size, compute, network});
         }
       }
     }

@@ -42,9 +42,8 @@ struct Options {
   void check() const;
   std::vector<Candidate> candidates() const;
   // `started` is the number of ranks in the job; `profiled` that in the profile, if there is one.
-  std::vector<Setting> settings(const std::vector<Candidate>& candidates,
-                                std::int64_t microbatch_size, int started,
-                                std::optional<int> profiled) const;
+  std::vector<Setting> settings(const std::vector<Candidate>& candidates, BatchRequest batch,
+                                int started, std::optional<int> profiled) const;
 
   // The files that the command reads, which no output may overwrite.
   std::vector<std::string> inputs() const;

@@ -60,7 +60,8 @@ class PlanCommand : public Command {
     const double limit = std::ranges::max(candidate.problem.limits);
     output_.take("plan", result.table, candidate.problem.costs,
                  subject_.memory_limits.empty() ? std::nullopt : std::optional(limit));
-    output_.is_json() ? print_json(candidate, result) : print_text(candidate, result);
+    output_.is_json() ? print_json(subject, candidate, result)
+                      : print_text(subject, candidate, result);
   }
 
  private:
@@ -116,18 +117,21 @@ class PlanCommand : public Command {
     return starts;
   }
 
-  void print_json(const Candidate& candidate, const planner::Result& result) const {
+  void print_json(const Subject& subject, const Candidate& candidate,
+                  const planner::Result& result) const {
     nlohmann::ordered_json json = {{"placement", name_of(candidate.placement)},
                                    {"objective", subject_.objective}};
     json.update(json_of(result));
     if (!candidate.stages.blocks.empty()) {
       json["split"] = candidate.stages.blocks;
+      json["microbatch_size"] = subject.microbatch_size();
       json["fixed_memory"] = candidate.stages.fixed_memory;
     }
     output_.print_json(json);
   }
 
-  void print_text(const Candidate& candidate, const planner::Result& result) const {
+  void print_text(const Subject& subject, const Candidate& candidate,
+                  const planner::Result& result) const {
     const auto& [start, value] = result.starts[0];
     const std::string& objective = subject_.objective;
     output_.print_text({output_.time_row("lower bound on the " + objective, result.lower_bound),
@@ -146,9 +150,11 @@ class PlanCommand : public Command {
     fmt::print("\n");
     if (!mps_path_.empty()) fmt::print("wrote {}\n", mps_path_);
     if (candidate.stages.blocks.empty()) return;
-    fmt::print("in seconds, and bytes of activations; train it with --schedule {} --split {}\n",
-               output_.path().ends_with(".csv") ? output_.path() : "FILE.csv",
-               fmt::join(candidate.stages.blocks, ","));
+    fmt::print(
+        "in seconds, and bytes of activations; train it with --schedule {} --split {} "
+        "--microbatch-size {}\n",
+        output_.path().ends_with(".csv") ? output_.path() : "FILE.csv",
+        fmt::join(candidate.stages.blocks, ","), subject.microbatch_size());
   }
 
   SubjectFlags subject_;

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "launch/compare/cost_source.h"
+#include "runtime/planning/estimates.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft::plan {
@@ -50,7 +51,8 @@ void SubjectFlags::declare(Flags& flags) {
   flags.add("--ranks", &ranks, fmt::format("by default the profile's, or {}", kUsualRanks))
       .at_least(1)
       .at_most(kMaxRanks);
-  flags.add("--microbatches", &microbatches, "by default 2 a rank").at_least(1);
+  flags.add("--microbatches", &microbatches, "by default 2 a rank, or with a model as in `train`")
+      .at_least(1);
   flags.add("--chunks", &chunks, "stages on a rank; by default 1 for linear, and else 2")
       .at_least(1);
   flags.add("--placement", &placement, "of the stages; auto tries those that the chunks allow")
@@ -73,15 +75,15 @@ void SubjectFlags::declare(Flags& flags) {
 }
 
 struct Subject::Modelled {
-  Modelled(const SubjectFlags& flags, ProcessGroup& group)
+  explicit Modelled(const SubjectFlags& flags)
       : choice(flags.model.resolve()),
         source({.hardware = flags.hardware, .profile_path = flags.profile_path}),
-        model(choice.config, {choice.microbatch_size, choice.seq, source.usual_dtype()}),
-        timings(source.timings_for(model, group, nullptr)) {}
+        batch(choose_batch(choice.batch_on(source.device_kind()))) {}
 
   ModelChoice choice;
   compare::CostSource source;
-  Model model;
+  BatchSize batch;  // as in `train`
+  std::unique_ptr<Model> model;
   Timings timings;
 };
 
@@ -93,13 +95,14 @@ Subject::Subject(const SubjectFlags& flags, ProcessGroup& group) : flags_(flags)
     require(
         flags.hardware.empty() || flags.profile_path.empty(),
         "there are both --hardware and --profile, but the costs have one source; leave one out");
-    modelled_ = std::make_unique<Modelled>(flags, group);
+    modelled_ = std::make_unique<Modelled>(flags);
   }
   require(modelled_ || !flags.offload_bandwidth,
           "--offload-bandwidth needs a model; give one, or --offload-time");
   const std::optional<int> profiled = modelled_ ? modelled_->source.profiled_ranks() : std::nullopt;
   ranks_ = flags.ranks.value_or(profiled.value_or(kUsualRanks));
-  microbatches_ = flags.microbatches.value_or(2 * ranks_);
+  microbatches_ =
+      flags.microbatches.value_or(modelled_ ? modelled_->batch.microbatches : 2 * ranks_);
 
   const int listed = flags.costs.stages_listed() / ranks_;
   const bool is_fixed = flags.placement == "linear" || flags.placement == "v";
@@ -114,9 +117,30 @@ Subject::Subject(const SubjectFlags& flags, ProcessGroup& group) : flags_(flags)
   require(flags.memory_limits.size() <= 1 || flags.memory_limits.size() == ranks_,
           fmt::format("--memory-limit has {} numbers; give one, or one for each of the {} ranks",
                       flags.memory_limits.size(), ranks_));
+  if (modelled_) set_microbatch_size(group);
+}
+
+// A default size is halved, down to the model's base size, until 1F1B fits in --memory-limit. A
+// profile holds for one size only.
+void Subject::set_microbatch_size(ProcessGroup& group) {
+  auto& [choice, source, batch, model, timings] = *modelled_;
+  const bool may_shrink =
+      !choice.microbatch_size && flags_.profile_path.empty() && !flags_.memory_limits.empty();
+  for (std::int64_t size = batch.microbatch_size;; size /= 2) {
+    model = std::make_unique<Model>(choice.config,
+                                    MicrobatchShape{size, choice.seq, source.usual_dtype()});
+    timings = source.timings_for(*model, group, nullptr);
+    if (!may_shrink || size <= choice.base_microbatch.samples) return;
+    const Layout layout =
+        make_layout(*model, {.ranks = ranks_, .microbatches = microbatches_}, timings);
+    if (static_cast<double>(largest_total(layout)) <= std::ranges::min(flags_.memory_limits))
+      return;
+  }
 }
 
 Subject::~Subject() = default;
+
+std::int64_t Subject::microbatch_size() const { return modelled_->model->shape().samples; }
 
 Stages Subject::stages_for(const std::string& schedule, std::optional<int> chunks) const {
   if (!modelled_) {
@@ -126,7 +150,7 @@ Stages Subject::stages_for(const std::string& schedule, std::optional<int> chunk
     return {respread(flags_.costs.resolve(std::vector<double>(ranks_ * chunks_, 1)), shares)};
   }
   const Layout layout = make_layout(
-      modelled_->model,
+      *modelled_->model,
       {.schedule = schedule, .ranks = ranks_, .microbatches = microbatches_, .chunks = chunks},
       modelled_->timings);
   Stages stages = {stage_costs(layout.workload, layout.split), blocks_of(layout.split)};
@@ -160,7 +184,8 @@ std::vector<Candidate> Subject::candidates(bool respreads) const {
     if (flags_.placement != name_of(placement)) {
       if (flags_.placement != "auto" || (chunks != chunks_ && !is_open)) continue;
       if (placement == Placement::Loop && chunks == 1) continue;
-      if (!found.empty() && modelled_ && ranks_ * chunks > modelled_->model.layer_count()) continue;
+      if (!found.empty() && modelled_ && ranks_ * chunks > modelled_->model->layer_count())
+        continue;
     }
     Stages stages = stages_for(planner::fixed_schedule_of(placement), chunks);
     planner::Problem problem = {

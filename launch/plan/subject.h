@@ -56,6 +56,7 @@ class Subject {
   int ranks() const { return ranks_; }
   int microbatches() const { return microbatches_; }
   const SubjectFlags& flags() const { return flags_; }
+  std::int64_t microbatch_size() const;  // of the model, which there must be
   bool has_model() const { return modelled_ != nullptr; }
 
   // Costs from flags are spread anew where the schedule has another number of stages.
@@ -68,6 +69,7 @@ class Subject {
  private:
   struct Modelled;
 
+  void set_microbatch_size(ProcessGroup& group);
   std::vector<double> limits_for(const Stages& stages) const;
 
   const SubjectFlags& flags_;

@@ -10,6 +10,7 @@
 #include "launch/train/offload_report.h"
 #include "launch/train/options.h"
 #include "launch/train/report.h"
+#include "runtime/checkpoint/saved_batch.h"
 #include "runtime/faults/watchdog.h"
 #include "runtime/placement/cores.h"
 #include "runtime/planning/estimates.h"
@@ -32,7 +33,6 @@ class TrainCommand final : public Command {
 
   void run(ProcessGroup& group) override {
     speaks_ = group.rank() == 0;
-    summary_.schedule = options_.layout.schedule;
     watchdog_.emplace(group, options_.timeout);
     ModelChoice choice;
     JobRequest request;
@@ -46,11 +46,15 @@ class TrainCommand final : public Command {
     });
     if (!options_.persistence.folder.empty() && !options_.dry_run)
       folder_.emplace(group, options_.persistence.folder);
+    if (!options_.persistence.folder.empty())
+      request.resumed_batch = saved_batch(group, options_.persistence.folder);
     group.agree([&] { open_outputs(); });
 
     watchdog_->enter("setting up");
     const Compute compute = open_compute(group, options_.device.resolve());
     Job job(group, compute, request);
+    summary_.schedule =
+        options_.layout.schedule.empty() ? job.schedule() : options_.layout.schedule;
     hosts_ = group.all_gather(host_name());
     if (speaks_) say(describe_job(job, choice, describe_offload(job, hosts_, endurance)));
     if (!options_.dry_run) resume_and_train(group, job);

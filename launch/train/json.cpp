@@ -105,6 +105,8 @@ std::string summary_line(const Job& job, const RunSummary& summary) {
   }
   add_memory(json, job);
   json["chosen_schedule"] = job.schedule();
+  json["microbatch_size"] = shape.microbatch.samples;
+  json["global_batch"] = shape.samples();
   add_offload(json, job);
   if (summary.last) {
     json["steps"] = summary.last->step;

@@ -41,11 +41,18 @@ void TrainOptions::declare(Flags& flags) {
 
   flags.section("Pipeline");
   flags.add("--schedule", &layout.schedule,
-            fmt::format("auto, a CSV table, or one of {}", fmt::join(schedule_names(), ", ")));
+            fmt::format("auto, a CSV table, or one of {}; by default the fastest in 1f1b's memory",
+                        fmt::join(schedule_names(), ", ")));
+  flags
+      .add("--global-batch", &global_batch,
+           "samples in a step, over all replicas; sets --microbatches")
+      .at_least(1)
+      .at_most(1 << 24);
   flags
       .add("--microbatches", &layout.microbatches,
-           "in a pipeline's step; by default 2 a rank, and at least 8")
-      .at_least(1);
+           "in a pipeline's step; by default 8 on a CPU, and 8 to 64 on a GPU")
+      .at_least(1)
+      .at_most(1 << 24);
   flags.add("--chunks", &layout.chunks, "stages on a rank, where the schedule leaves that open")
       .at_least(1);
   flags
@@ -123,6 +130,8 @@ JobRequest TrainOptions::job_for(const ModelChoice& choice) const {
                  .folder = choice.folder,
                  .microbatch_size = choice.microbatch_size,
                  .seq = choice.seq,
+                 .base_microbatch = choice.base_microbatch,
+                 .global_batch = global_batch,
                  .layout = layout,
                  .planning = {planning.seconds, /*chooses_recompute=*/!memory.recompute().given()},
                  .memory = memory.resolve(),

@@ -16,7 +16,8 @@ namespace stagecraft {
 struct TrainOptions {
   ModelFlags model;
   DeviceFlags device;
-  LayoutRequest layout;
+  LayoutRequest layout{.schedule = ""};
+  std::optional<std::int64_t> global_batch;
   std::string balance = "measured";
   std::string profile_path;
   AutoOptions planning;

@@ -84,6 +84,7 @@ std::string describe_job(const Job& job, const ModelChoice& choice,
   rows.insert(rows.end(), further.begin(), further.end());
   for (const std::string& notice : compute.notices) rows.push_back({"note", notice});
   for (const std::string& notice : choice.notices) rows.push_back({"note", notice});
+  for (const std::string& notice : job.notices()) rows.push_back({"note", notice});
   const Corpus& corpus = job.training_data().corpus();
   for (const std::string& notice : corpus.notices()) rows.push_back({"note", notice});
   if (!choice.folder.empty() && tokenizer_files(choice.folder).empty() && corpus.has_bytes()) {

@@ -38,7 +38,7 @@ Loader Loader::for_training(Corpus corpus, const BatchShape& shape,
                             std::optional<std::uint64_t> seed) {
   const std::int64_t samples =
       count_samples(corpus, shape.microbatch.seq, shape.samples(), "one step",
-                    "--seq, --microbatches or --microbatch-size");
+                    "--seq, --global-batch, --microbatches or --microbatch-size");
   return {std::move(corpus), shape, samples, [=](std::int64_t place) {
             if (!seed) return place % samples;
             return shuffled(place % samples, samples,

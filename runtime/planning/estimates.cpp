@@ -1,11 +1,23 @@
 #include "runtime/planning/estimates.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "scheduler/evaluate.h"
 #include "scheduler/timing/summary.h"
 
 namespace stagecraft {
+namespace {
+
+double slowest_even_stage(const Workload& workload, int stages) {
+  const Split split = balanced_split(layer_seconds(workload), std::vector<double>(stages, 1));
+  double slowest = 0;
+  for (const StageCost& cost : stage_costs(workload, split).stages)
+    slowest = std::max(slowest, cost.f + cost.b + cost.w);
+  return slowest;
+}
+
+}  // namespace
 
 std::int64_t largest_total(const Layout& layout) {
   std::int64_t most = 0;
@@ -17,6 +29,23 @@ std::int64_t largest_total(const Layout& layout) {
 
 double predicted_seconds(const Layout& layout, const Timings& timings) {
   return summarize(layout.plan, predict_step(layout, timings)).step;
+}
+
+PipelineIdle pipeline_idle(const Layout& layout, bool split_was_given) {
+  const Table& table = layout.table;
+  Costs costs = stage_costs(layout.workload, layout.split);
+  costs.latency = 0;
+  Evaluation result = evaluate(table, costs);
+  if (!split_was_given) {
+    const double stage = slowest_even_stage(layout.workload, std::min(table.ranks(), table.stages));
+    result.work = std::min(result.work, stage * table.microbatches);
+  }
+  const double share =
+      result.bubble(layout.plan.sync == OptimizerSync::barrier ? result.makespan : result.span);
+  // More microbatches add work, and about no idle time.
+  const double factor = share / (1 - share) * (1 - kMostIdle) / kMostIdle;
+  const double rounds = std::ceil(factor * table.microbatches / table.ranks());
+  return {share, static_cast<int>(rounds) * table.ranks()};
 }
 
 std::vector<int> ranks_of_stages(const Table& table) {

@@ -13,6 +13,16 @@ namespace stagecraft {
 std::int64_t largest_total(const Layout& layout);
 double predicted_seconds(const Layout& layout, const Timings& timings);
 
+// What filling and draining the pipeline costs, with free hops.
+struct PipelineIdle {
+  double share = 0;      // of a step
+  int microbatches = 0;  // about so many would bring the share down to kMostIdle
+};
+inline constexpr double kMostIdle = 0.1;
+// With few microbatches the best split is an uneven one, whose busiest rank hides the others' idle
+// time. So a split that the runtime chose is judged by the work of an even one.
+PipelineIdle pipeline_idle(const Layout& layout, bool split_was_given);
+
 // Empty if a stage stands on several ranks.
 std::vector<int> ranks_of_stages(const Table& table);
 // With the layout's placement and costs, and no limits.

@@ -11,8 +11,10 @@
 #include "runtime/checkpoint/saved_model.h"
 #include "runtime/execution/pipeline.h"
 #include "runtime/placement/cores.h"
+#include "runtime/planning/default_schedule.h"
 #include "runtime/planning/estimates.h"
 #include "runtime/profile/profile.h"
+#include "runtime/training/batch_notices.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -32,6 +34,31 @@ bool is_auto(const JobRequest& request) {
   return request.layout.schedule == kAutoSchedule && !request.layout.table;
 }
 
+bool names_no_schedule(const JobRequest& request) {
+  return request.layout.schedule.empty() && !request.layout.table;
+}
+
+BatchRequest batch_request(const JobRequest& request, DeviceKind device) {
+  return {.config = request.config,
+          .seq = request.seq,
+          .base = request.base_microbatch,
+          .device = device,
+          .replicas = request.layout.replicas,
+          .microbatch_size = request.microbatch_size,
+          .microbatches = given_microbatches(request.layout),
+          .global_batch = request.global_batch,
+          .resumed_batch = request.resumed_batch};
+}
+
+// Throws std::invalid_argument for all that planning would refuse in the request.
+Table draft_of(const Model& model, const JobRequest& request, int microbatches) {
+  LayoutRequest layout = request.layout;
+  layout.microbatches = microbatches;
+  if (is_auto(request)) layout = a_candidate(model, layout);
+  if (names_no_schedule(request)) layout = first_default_candidate(model, layout);
+  return draft_table(model, layout);
+}
+
 // Nine tenths of what is free, divided among the ranks that draw on it.
 std::int64_t usable_bytes(ProcessGroup& group, const Compute& compute) {
   const std::int64_t sharers =
@@ -46,24 +73,18 @@ Job::Job(ProcessGroup& group, const Compute& compute, JobRequest request) {
   bool has_cells = false;
   // All that the user can get wrong comes first, before anything slow.
   group.agree([&] {
-    model_ =
-        std::make_unique<Model>(request.config, MicrobatchShape{.samples = request.microbatch_size,
-                                                                .seq = request.seq,
-                                                                .dtype = compute.dtype});
-    const Table draft = draft_table(
-        *model_, is_auto(request) ? a_candidate(*model_, request.layout) : request.layout);
-    has_cells = has_offloads(draft);
-    batch_shape_ = {model_->shape(), draft.microbatches, request.layout.replicas};
+    pipeline_ranks(request.layout);  // the replicas must divide the ranks, and then the batch
+    const BatchRequest batch = batch_request(request, compute.device->info().kind);
+    set_batch(batch, compute.dtype);  // to check the flags, until the data's size is known
+    has_cells = has_offloads(draft_of(*model_, request, batch_shape_.microbatches));
+    open_data(request, batch);
+    request.layout.microbatches = batch_shape_.microbatches;
     weights_ = request.folder.empty() ? random_weights(request.seed)
                                       : open_saved_weights(request.folder, *model_);
     companions_ = read_companions(request.folder, request.data.tokenizer);
-    open_data(request);
     settings_ = settings_of(request, training_data_->corpus());
-    if (!request.profile_path.empty()) {
-      const Profile profile = read_profile(request.profile_path);
-      require_subject(profile, subject_of(*model_, compute), request.profile_path);
-      request.timings = profile.timings;
-    }
+    if (!request.profile_path.empty())
+      request.timings = profiled_timings(request.profile_path, compute, batch);
   });
   require_same_settings(group, settings_);
   request.layout.evaluates = validation_data_.has_value();
@@ -79,8 +100,42 @@ Job::Job(ProcessGroup& group, const Compute& compute, JobRequest request) {
     timings_ = measure_timings(group, *engine_, *model_, request.planning.seconds / 2);
   }
   plan(group, request);
+  if (const auto notice = idle_notice(layout_, /*split_was_given=*/!request.layout.blocks.empty()))
+    notices_.push_back(*notice);
   device_bytes_ = gather(
       group, planned_bytes(*model_, layout_, group.rank()) + engine_->ops().workspace_bytes());
+}
+
+void Job::set_batch(const BatchRequest& request, DType dtype) {
+  const BatchSize size = choose_batch(request);
+  model_ = std::make_unique<Model>(
+      request.config,
+      MicrobatchShape{.samples = size.microbatch_size, .seq = request.seq, .dtype = dtype});
+  batch_shape_ = {model_->shape(), size.microbatches, request.replicas};
+}
+
+// `profile` knows neither the data nor the global batch, and these may give the run another default
+// microbatch size than the profile's. The layers' times are then scaled to it.
+Timings Job::profiled_timings(const std::string& path, const Compute& compute, BatchRequest batch) {
+  Profile profile = read_profile(path);
+  batch.microbatches.reset();
+  batch.global_batch.reset();
+  batch.resumed_batch.reset();
+  const std::int64_t own = model_->shape().samples;
+  const std::int64_t profiled = profile.subject.shape.samples;
+  if (profiled != own && profiled == choose_batch(batch).microbatch_size) {
+    profile.subject.shape.samples = own;
+    for (std::array<double, 3>& passes : profile.timings.layers) {
+      for (double& seconds : passes)
+        seconds *= static_cast<double>(own) / static_cast<double>(profiled);
+    }
+    notices_.push_back(
+        fmt::format("the profile's times are scaled from microbatches of {0} samples to {1}; "
+                    "`stagecraft profile --microbatch-size {1}` measures them",
+                    profiled, own));
+  }
+  require_subject(profile, subject_of(*model_, compute), path);
+  return profile.timings;
 }
 
 OffloadRequest Job::open_offload(ProcessGroup& group, const Compute& compute,
@@ -116,9 +171,13 @@ void Job::plan(ProcessGroup& group, JobRequest request) {
   std::int64_t needed = 0;
   for (const Timings& timings :
        {timings_, typical_timings(*model_, engine_->device().info().kind)}) {
-    layout_request_ = is_auto(request)
-                          ? choose_layout(group, *model_, request.layout, timings, request.planning)
-                          : request.layout;
+    if (is_auto(request)) {
+      layout_request_ = choose_layout(group, *model_, request.layout, timings, request.planning);
+    } else if (names_no_schedule(request)) {
+      layout_request_ = choose_default_layout(group, *model_, request.layout, timings);
+    } else {
+      layout_request_ = request.layout;
+    }
     group.agree([&] { layout_ = make_layout(*model_, layout_request_, timings); });
     layout_.workload = workload_of(*model_, timings_, layout_.recompute);
     needed = largest_total(layout_) + beside_plan;
@@ -144,7 +203,7 @@ Layout Job::layout_for(const Table& table) const {
                     {layout_.plan.sync, layout_request_.offload, /*sharing_arena=*/&layout_.plan})};
 }
 
-void Job::open_data(const JobRequest& request) {
+void Job::open_data(const JobRequest& request, BatchRequest batch) {
   const DataRequest& data = request.data;
   const std::int64_t vocab = request.config.vocab;
   const TextOptions text{.tokenizer = data.tokenizer,
@@ -162,6 +221,9 @@ void Job::open_data(const JobRequest& request) {
     validation = training.part(training.size() - held_out, held_out, "the end");
     training = training.part(0, training.size() - held_out, "the start");
   }
+  batch.data_tokens = training.size();
+  set_batch(batch, model_->shape().dtype);
+  if (const auto notice = batch_notice(batch)) notices_.push_back(*notice);
   training_data_ = Loader::for_training(training, batch_shape_,
                                         data.shuffle ? std::optional(request.seed) : std::nullopt);
   if (validation) {

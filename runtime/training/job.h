@@ -15,6 +15,7 @@
 #include "runtime/offload/tiers.h"
 #include "runtime/planning/choice.h"
 #include "runtime/profile/layer_times.h"
+#include "runtime/training/batch_size.h"
 
 namespace stagecraft {
 
@@ -40,9 +41,14 @@ struct MemoryRequest {
 struct JobRequest {
   ModelConfig config;
   std::string folder;  // a SavedModel's, to start from; empty for random weights
-  std::int64_t microbatch_size = 1;
+  // `choose_batch` takes these, and the layout's count of microbatches.
+  std::optional<std::int64_t> microbatch_size;
   std::int64_t seq = 1;
-  LayoutRequest layout;  // its rank count, `evaluates` and `offload` are set by the job
+  BaseMicrobatch base_microbatch;
+  std::optional<std::int64_t> global_batch;
+  std::optional<std::int64_t> resumed_batch;
+  // The job sets its rank count, `evaluates` and `offload`, and its schedule if that is empty.
+  LayoutRequest layout;
   AutoOptions planning;  // for the schedule `auto`
   MemoryRequest memory;
   DataRequest data;
@@ -66,7 +72,7 @@ class Job {
   bool timings_are_measured() const { return timings_are_measured_; }
   // The latest. Earlier ones stay valid.
   const Layout& layout() const { return later_layouts_.empty() ? layout_ : later_layouts_.back(); }
-  // The schedule's name or file, or what `auto` chose.
+  // The schedule's name or file, or what was chosen.
   const std::string& schedule() const { return layout_request_.schedule; }
   // From any thread: the first layout with another table of the same placement, in arenas no
   // smaller.
@@ -79,13 +85,17 @@ class Job {
   const BatchShape& batch_shape() const { return batch_shape_; }
   const Loader& training_data() const { return *training_data_; }
   const std::optional<Loader>& validation_data() const { return validation_data_; }
+  // What the user should know of the batch and the profile.
+  const std::vector<std::string>& notices() const { return notices_; }
   // What fixes the model and the order of its samples, and so may not change in a resume.
   const Settings& settings() const { return settings_; }
   // All that each rank will have on its device.
   const std::vector<std::int64_t>& device_bytes() const { return device_bytes_; }
 
  private:
-  void open_data(const JobRequest& request);
+  void set_batch(const BatchRequest& request, DType dtype);
+  void open_data(const JobRequest& request, BatchRequest batch);
+  Timings profiled_timings(const std::string& path, const Compute& compute, BatchRequest batch);
   OffloadRequest open_offload(ProcessGroup& group, const Compute& compute,
                               const MemoryRequest& request, bool has_cells);
   std::int64_t bytes_beside_plan(ProcessGroup& group) const;
@@ -98,6 +108,7 @@ class Job {
   std::optional<Loader> training_data_;
   std::optional<Loader> validation_data_;
   Settings settings_;
+  std::vector<std::string> notices_;
   std::unique_ptr<Engine> engine_;
   Timings timings_;
   bool timings_are_measured_ = false;

@@ -1,5 +1,5 @@
 stagecraft_tests(launch
-  SOURCES cluster_test.cpp flags_test.cpp memory_test.cpp saved_model_test.cpp
+  SOURCES cluster_test.cpp defaults_test.cpp flags_test.cpp memory_test.cpp saved_model_test.cpp
           tokenize_test.cpp train_test.cpp
   LIBRARIES stagecraft_launch stagecraft_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(launch_test_objects PRIVATE

@@ -1,5 +1,6 @@
 #include "runtime/layout.h"
 
+#include "runtime/planning/estimates.h"
 #include "runtime/profile/layer_times.h"
 #include "runtime/training/learning_rate.h"
 #include "runtime/units.h"
@@ -56,6 +57,24 @@ TEST(Layout, RefusesWhatTheRanksOrTheTableCannotDo) {
               refuses("2 rows", "-np 2"));
   EXPECT_THAT([&] { draft_table(model, {.table = table, .ranks = 2, .microbatches = 4}); },
               refuses("3 microbatches"));
+}
+
+TEST(Layout, TheIdleShareIsTheTextbooksAndNamesEnoughMicrobatches) {
+  const auto idle = [](int microbatches, const std::vector<double>& blocks, bool given) {
+    Timings timings;  // only the blocks take time, and slow hops do not count
+    timings.layers[static_cast<int>(LayerKind::mlp)] = {1, 1, 1};
+    timings.network.within_node.latency = 5;
+    const LayoutRequest request{.ranks = 4, .microbatches = microbatches, .blocks = blocks};
+    return pipeline_idle(make_layout(gpt(8, 64, 8), request, timings), given);
+  };
+  const std::vector<double> even = {2, 2, 2, 2};
+  EXPECT_NEAR(idle(8, even, false).share, 3.0 / 11, 1e-12);
+  EXPECT_EQ(idle(8, even, false).microbatches, 28);
+  EXPECT_LE(idle(28, even, false).share, kMostIdle);
+  EXPECT_GT(idle(24, even, false).share, kMostIdle);
+  // The user's own uneven split is no fault of the batch.
+  EXPECT_LT(idle(8, {5, 1, 1, 1}, true).share, kMostIdle);
+  EXPECT_GT(idle(8, {5, 1, 1, 1}, false).share, 0.5);
 }
 
 TEST(LearningRate, WarmsUpAndEndsAtTheFloor) {

@@ -115,7 +115,7 @@ TEST(Compare, RefusesBadInputAndLeavesItsOutputAlone) {
            {"--measure --grid", "own speed"},
            {"--measure --ranks 2", "mpirun -np 2"},
            {"--measure --replicas 2", "2 replicas do not divide 1"},
-           {"--global-batch 12", "multiple of a step's 8"},
+           {"--global-batch 12 --microbatches 8", "multiple of a step's 8"},
            {"--timeline t.svg", "draws one step"}}) {
     expect_refusal(run("compare " + flags, {"--out", out}), words);
   }

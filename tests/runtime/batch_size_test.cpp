@@ -1,0 +1,145 @@
+#include "runtime/training/batch_size.h"
+
+#include "tests/support/refusal.h"
+
+namespace stagecraft {
+namespace {
+
+using test::refuses;
+
+// GPT-2 124M on a GPU, whose full batch is 32 microbatches of 16.
+class BatchSizes : public testing::Test {
+ protected:
+  // The size of a microbatch, and the count.
+  std::pair<std::int64_t, int> chosen() const {
+    const BatchSize size = choose_batch(request_);
+    return {size.microbatch_size, size.microbatches};
+  }
+  static std::pair<std::int64_t, int> batch(std::int64_t size, int count) { return {size, count}; }
+
+  BatchRequest request_{.config = {.blocks = 12,
+                                   .hidden = 768,
+                                   .heads = 12,
+                                   .inner = 3072,
+                                   .vocab = 50257,
+                                   .positions = 1024},
+                        .seq = 1024,
+                        .device = DeviceKind::cuda};
+};
+
+TEST_F(BatchSizes, WhatIsGivenStaysAndTheRestIsTheDefault) {
+  EXPECT_EQ(chosen(), batch(16, 32));
+  request_.replicas = 4;
+  EXPECT_EQ(chosen(), batch(16, 32));
+  request_.microbatches = 3;
+  EXPECT_EQ(chosen(), batch(16, 3));
+  request_.microbatch_size = 40;
+  EXPECT_EQ(chosen(), batch(40, 3));
+  request_.microbatches.reset();
+  EXPECT_EQ(chosen(), batch(40, 32));
+}
+
+TEST_F(BatchSizes, SmallDataLowersTheCountAndThenTheSize) {
+  for (const auto& [tokens, expected] : {std::pair(9'000'000, batch(16, 32)),
+                                         {5'000'000, batch(16, 16)},
+                                         {1'100'000, batch(8, 8)},
+                                         {300'000, batch(2, 8)},
+                                         {9'000, batch(1, 8)}}) {
+    request_.data_tokens = tokens;
+    EXPECT_EQ(chosen(), expected) << tokens;
+  }
+  request_.data_tokens = 1'100'000;
+  request_.replicas = 2;
+  EXPECT_EQ(chosen(), batch(4, 8));
+  request_.microbatches = 16;
+  EXPECT_EQ(chosen(), batch(2, 16));
+  request_.microbatches.reset();
+  request_.base = {.samples = 6, .fixed = true};
+  EXPECT_EQ(chosen(), batch(6, 8));
+}
+
+TEST_F(BatchSizes, EveryGlobalBatchIsMetExactly) {
+  request_.replicas = 2;
+  request_.data_tokens = 9'000;
+  request_.resumed_batch = 10;
+  for (request_.global_batch = 2; request_.global_batch < 600; *request_.global_batch += 2) {
+    const auto [size, count] = chosen();
+    EXPECT_EQ(2 * size * count, request_.global_batch);
+    EXPECT_LE(size, 16);
+    EXPECT_TRUE(size == 1 || count >= 8) << size << " x " << count;
+  }
+}
+
+TEST_F(BatchSizes, AGlobalBatchSetsWhatIsNotGiven) {
+  request_.global_batch = 480;
+  EXPECT_EQ(chosen(), batch(16, 30));
+  request_.global_batch = 40;
+  EXPECT_EQ(chosen(), batch(5, 8));
+  request_.microbatches = 2;
+  EXPECT_EQ(chosen(), batch(20, 2));
+  request_.microbatch_size = 20;
+  EXPECT_EQ(chosen(), batch(20, 2));
+  request_.microbatch_size = 10;
+  EXPECT_THAT([&] { chosen(); }, refuses("is 40", "2 microbatches x 10 samples", "has 20"));
+  request_.microbatches.reset();
+  EXPECT_EQ(chosen(), batch(10, 4));
+  request_.replicas = 3;
+  EXPECT_THAT([&] { chosen(); }, refuses("3 replicas x 10 samples", "give 30 or 60"));
+  request_.global_batch = 7;
+  EXPECT_THAT([&] { chosen(); }, refuses("give 30"));
+}
+
+// Version 0.1.0 took the base size, and two microbatches a rank but at least 8.
+TEST_F(BatchSizes, ARunOfTheFirstReleaseResumesWithItsOwnMicrobatches) {
+  for (const std::int64_t base : {1, 2}) {
+    for (int count = 8; count <= 52; count += 2) {
+      request_.base.samples = base;
+      request_.replicas = 3;
+      request_.resumed_batch = 3 * base * count;
+      request_.microbatches.reset();
+      EXPECT_EQ(chosen(), batch(base, count));
+      request_.microbatches = count;
+      EXPECT_EQ(chosen(), batch(base, count));
+    }
+  }
+}
+
+TEST_F(BatchSizes, AnyCommandResumesWithTheMicrobatchesThatItStartedWith) {
+  using Count = std::optional<int>;
+  for (const std::int64_t tokens : {9'000, 300'000, 1'100'000, 900'000'000}) {
+    for (const Count size : {Count(), Count(3), Count(64)}) {
+      for (const Count count : {Count(), Count(1), Count(100)}) {
+        request_.data_tokens = tokens;
+        request_.microbatch_size = size;
+        request_.microbatches = count;
+        // Also where the command itself first resumed a run with another batch.
+        for (const Count before : {Count(), Count(12), Count(512)}) {
+          request_.resumed_batch = before;
+          const auto first = chosen();
+          request_.resumed_batch = first.first * first.second;
+          const auto second = chosen();
+          EXPECT_EQ(second, first) << tokens << " tokens";
+        }
+      }
+    }
+  }
+}
+
+TEST_F(BatchSizes, AResumeWithOtherFlagsComesNearestToItsBatch) {
+  request_.resumed_batch = 512;
+  request_.replicas = 2;
+  EXPECT_EQ(chosen(), batch(8, 32));
+  request_.microbatches = 64;
+  EXPECT_EQ(chosen(), batch(4, 64));
+  request_.microbatches = 8;
+  EXPECT_EQ(chosen(), batch(16, 8));  // 32 samples might not fit
+  request_.microbatches.reset();
+  request_.microbatch_size = 3;
+  EXPECT_EQ(chosen(), batch(3, 85));
+  request_.microbatch_size.reset();
+  request_.device = DeviceKind::cpu;
+  EXPECT_EQ(chosen(), batch(1, 256));
+}
+
+}  // namespace
+}  // namespace stagecraft
