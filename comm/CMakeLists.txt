@@ -5,7 +5,7 @@ stagecraft_library(comm mailbox.cpp mpi_thread.cpp mpi_transport.cpp process_gro
 target_link_libraries(stagecraft_comm PUBLIC stagecraft_kernels PRIVATE MPI::MPI_CXX)
 
 if(STAGECRAFT_HAS_CUDA)
-  stagecraft_library(nccl nccl_transport.cpp)
+  stagecraft_library(nccl nccl_errors.cpp nccl_transport.cpp)
   target_link_libraries(stagecraft_nccl PUBLIC stagecraft_comm PRIVATE nvidia_headers)
   set(nccl_library nvidia_nccl)  # the tests link the emulator in its place
 else()

@@ -2,6 +2,7 @@
 // the stream is held as NCCL would hold it.
 
 #include <algorithm>
+#include <map>
 
 #include "comm/mpi_communicator.h"
 #include "comm/transport.h"
@@ -28,12 +29,11 @@ void post(const Message& message, int tag, MPI_Comm ranks, MpiThread::Requests& 
 class MpiTransport final : public Transport {
  public:
   MpiTransport(ProcessGroup& group, cpu::HostDevice& device, std::span<const ChannelRoute> routes)
-      : ranks_(group.split(0)), channels_(routes.size()) {
-    for (std::size_t index = 0; index < routes.size(); ++index) {
-      const ChannelRoute& route = routes[index];
-      const bool member = std::ranges::binary_search(route.ranks, group.rank());
-      if (member) channels_[index].requests.reserve(2 * route.ranks.size());
-      if (route.summed > 0) channels_[index].members = group.split(member ? 1 : 0);
+      : ranks_(group.split(0)) {
+    for (const ChannelRoute& route : routes) {
+      Channel& channel = channels_[route.channel];
+      channel.requests.reserve(2 * (route.sends_to.size() + route.receives_from.size()) + 1);
+      if (route.summed > 0) channel.members = group.split(0);
     }
     if (MpiCommunicator* mpi = ranks_.communicator()) mpi->thread().pace_by(&device.idle_signal());
   }
@@ -45,17 +45,17 @@ class MpiTransport final : public Transport {
   void exchange(int channel, std::span<const Message> messages, Stream& stream) override {
     static_cast<cpu::HostStream&>(stream).enqueue([this, channel, messages] {
       const MpiCommunicator& mpi = *ranks_.communicator();
-      mpi.thread().complete(channels_[channel].requests, [&](MpiThread::Requests& requests) {
+      mpi.thread().complete(channels_.at(channel).requests, [&](MpiThread::Requests& requests) {
         for (const Message& message : messages) post(message, channel, mpi.handle(), requests);
       });
     });
   }
 
   void sum(int channel, const Tensor& values, Stream& stream) override {
-    if (channels_[channel].members.size() == 1) return;
+    if (channels_.at(channel).members.size() == 1) return;
     static_cast<cpu::HostStream&>(stream).enqueue([this, channel, values] {
-      const MpiCommunicator& mpi = *channels_[channel].members.communicator();
-      mpi.thread().complete(channels_[channel].requests, [&](MpiThread::Requests& requests) {
+      const MpiCommunicator& mpi = *channels_.at(channel).members.communicator();
+      mpi.thread().complete(channels_.at(channel).requests, [&](MpiThread::Requests& requests) {
         MPI_Iallreduce(MPI_IN_PLACE, values.data, static_cast<int>(values.size()), MPI_FLOAT,
                        MPI_SUM, mpi.handle(), &requests.emplace_back());
       });
@@ -68,8 +68,8 @@ class MpiTransport final : public Transport {
     ProcessGroup members;  // only where the channel sums
   };
 
-  ProcessGroup ranks_;  // a copy of the group, in which a message's tag is its channel
-  std::vector<Channel> channels_;
+  ProcessGroup ranks_;               // a copy of the group, in which a message's tag is its channel
+  std::map<int, Channel> channels_;  // this rank's own
 };
 
 }  // namespace

@@ -6,48 +6,67 @@
 #include <algorithm>
 #include <cstdlib>
 #include <exception>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "comm/gather.h"
+#include "comm/nccl_errors.h"
 #include "comm/transport.h"
 #include "kernels/cuda/device.h"
 
 namespace stagecraft {
 namespace {
 
-// NCCL's thread blocks keep their multiprocessors while they wait for a peer. Transfers run beside
-// compute and get few; a sum ends the step, when little else runs.
-constexpr int kTransferBlocks = 4;
-constexpr int kSumBlocks = 16;
+// Within a node, a communicator of two ranks gives a message half its blocks, unless each would
+// then have over 16 MiB to move (enqueue.cc). Between nodes, NCCL_NCHANNELS_PER_NET_PEER decides.
+constexpr int kLinkBlocks = 2 * kMessageBlocks;
 
 constexpr std::int64_t kGreetingBytes = 16;
-
-void check(ncclResult_t result, const char* what) {
-  if (result == ncclSuccess) return;
-  throw std::runtime_error(fmt::format("NCCL failed ({}): {}. {}", what, ncclGetErrorString(result),
-                                       ncclGetLastError(nullptr)));
-}
 
 struct CommunicatorDestroyer {
   void operator()(ncclComm_t communicator) const { ncclCommDestroy(communicator); }
 };
 
-struct Channel {
-  ChannelRoute route;
-  std::unique_ptr<ncclComm, CommunicatorDestroyer>
-      communicator;  // null on other ranks than its own
+// A rank's number within the communicator.
+int member_of(const ChannelRoute& route, int rank) {
+  return static_cast<int>(std::ranges::lower_bound(route.ranks, rank) - route.ranks.begin());
+}
 
-  // A rank's number within the communicator.
-  int member(int rank) const {
-    return static_cast<int>(std::ranges::find(route.ranks, rank) - route.ranks.begin());
-  }
+std::string describe_members(const ChannelRoute& route) {
+  return fmt::format("ranks {} {} {}", route.ranks.front(), route.ranks.size() == 2 ? "and" : "to",
+                     route.ranks.back());
+}
 
-  bool has_edge(int from, int to) const {
-    return std::ranges::any_of(
-        route.edges, [&](const auto& edge) { return edge.from == from && edge.to == to; });
+// By route. Each channel's first member makes its id, and one exchange delivers them all.
+std::vector<ncclUniqueId> exchange_ids(ProcessGroup& group, std::span<const ChannelRoute> routes) {
+  struct ChannelId {
+    int channel;
+    ncclUniqueId id;
+  };
+  std::vector<ChannelId> made;
+  group.agree([&] {
+    for (const ChannelRoute& route : routes) {
+      if (route.ranks.front() != group.rank()) continue;
+      made.push_back({.channel = route.channel});
+      check_nccl(ncclGetUniqueId(&made.back().id), "naming a communicator");
+    }
+  });
+  const std::vector<std::vector<ChannelId>> by_maker = gather_lists(group, made);
+
+  std::vector<ncclUniqueId> ids;
+  for (const ChannelRoute& route : routes) {
+    const std::vector<ChannelId>& offered = by_maker[route.ranks.front()];
+    const auto found = std::ranges::find(offered, route.channel, &ChannelId::channel);
+    if (found == offered.end()) {
+      throw std::logic_error(
+          fmt::format("rank {} knows no channel {}", route.ranks.front(), route.channel));
+    }
+    ids.push_back(found->id);
   }
-};
+  return ids;
+}
 
 class NcclTransport final : public Transport {
  public:
@@ -55,92 +74,88 @@ class NcclTransport final : public Transport {
 
   // Destroying a communicator waits for its transfers, whose peers a failure may have stopped.
   ~NcclTransport() override {
-    if (std::uncaught_exceptions() == 0) return;
-    ncclGroupStart();  // so that no abort waits for a communicator that is yet to be aborted
-    for (Channel& channel : channels_) {
-      if (channel.communicator) ncclCommAbort(channel.communicator.release());
+    monitor_.reset();
+    if (std::uncaught_exceptions() == 0) {
+      // In the order of opening, which all ranks share.
+      for (Channel& channel : channels_) channel.communicator.reset();
+      return;
     }
+    ncclGroupStart();  // so that no abort waits for a communicator that is yet to be aborted
+    for (Channel& channel : channels_) ncclCommAbort(channel.communicator.release());
     ncclGroupEnd();
   }
 
-  // Joining and connecting block the host, so all ranks must add channels in one order.
-  void add_channel(const ChannelRoute& route, ProcessGroup& group, Device& gpu, Stream& stream) {
-    Channel& channel = channels_.emplace_back(Channel{route});
-    if (route.ranks.empty()) return;
-    const ncclUniqueId id = shared_id(group, route.ranks.front());
-    if (!std::ranges::binary_search(route.ranks, rank_)) return;
-
+  // Blocks until the channel's other members have called it too.
+  void open(const ChannelRoute& route, const ncclUniqueId& id, Device& gpu, Stream& stream) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.maxCTAs = route.summed > 0 ? kSumBlocks : kTransferBlocks;
+    config.minCTAs = config.maxCTAs = route.summed > 0 ? kReductionBlocks : kLinkBlocks;
     ncclComm_t communicator = nullptr;
-    check(ncclCommInitRankConfig(&communicator, static_cast<int>(route.ranks.size()), id,
-                                 channel.member(rank_), &config),
-          "joining a communicator");
-    channel.communicator.reset(communicator);
-    warm_up(static_cast<int>(channels_.size()) - 1, gpu, stream);
+    check_nccl(ncclCommInitRankConfig(&communicator, static_cast<int>(route.ranks.size()), id,
+                                      member_of(route, rank_), &config),
+               "joining a communicator");
+    channels_.emplace_back(Channel{route}).communicator.reset(communicator);
+    monitor_->watch(communicator, describe_members(route));
+    warm_up(route, gpu, stream);
   }
 
-  void exchange(int index, std::span<const Message> messages, Stream& stream) override {
-    const Channel& channel = joined(index);
+  void exchange(int number, std::span<const Message> messages, Stream& stream) override {
+    const auto& [route, communicator] = joined(number);
     for (const Message& message : messages) {
       const bool sends = message.direction == Message::Direction::send;
-      if (sends ? channel.has_edge(rank_, message.peer) : channel.has_edge(message.peer, rank_)) {
+      if (std::ranges::binary_search(sends ? route.sends_to : route.receives_from, message.peer)) {
         continue;
       }
-      throw std::logic_error(fmt::format("channel {} has no edge {} rank {}", index,
+      throw std::logic_error(fmt::format("channel {} has no connection {} rank {}", number,
                                          sends ? "to" : "from", message.peer));
     }
     cudaStream_t queue = cuda::native(stream);
-    check(ncclGroupStart(), "starting a transfer");
+    check_nccl(ncclGroupStart(), "starting a transfer");
     ncclResult_t posted = ncclSuccess;
     for (const auto& [direction, peer, data, bytes] : messages) {
-      ncclComm_t communicator = channel.communicator.get();
+      const int member = member_of(route, peer);
       posted = direction == Message::Direction::send
-                   ? ncclSend(data, bytes, ncclUint8, channel.member(peer), communicator, queue)
-                   : ncclRecv(data, bytes, ncclUint8, channel.member(peer), communicator, queue);
+                   ? ncclSend(data, bytes, ncclUint8, member, communicator.get(), queue)
+                   : ncclRecv(data, bytes, ncclUint8, member, communicator.get(), queue);
       if (posted != ncclSuccess) break;
     }
     const ncclResult_t launched = ncclGroupEnd();  // also after an error, or the group stays open
-    check(posted, "posting a transfer");
-    check(launched, "launching a transfer");
+    check_nccl(posted, "posting a transfer");
+    check_nccl(launched, "launching a transfer");
   }
 
-  void sum(int index, const Tensor& values, Stream& stream) override {
-    const Channel& channel = joined(index);
-    if (values.dtype != DType::fp32 || values.size() > channel.route.summed) {
+  void sum(int number, const Tensor& values, Stream& stream) override {
+    const auto& [route, communicator] = joined(number);
+    if (values.dtype != DType::fp32 || values.size() > route.summed) {
       throw std::logic_error(fmt::format("channel {} sums {} fp32 values, and is given {} in {}",
-                                         index, channel.route.summed, values.size(),
+                                         number, route.summed, values.size(),
                                          name_of(values.dtype)));
     }
-    check(ncclAllReduce(values.data, values.data, values.size(), ncclFloat32, ncclSum,
-                        channel.communicator.get(), cuda::native(stream)),
-          "summing over ranks");
+    check_nccl(ncclAllReduce(values.data, values.data, values.size(), ncclFloat32, ncclSum,
+                             communicator.get(), cuda::native(stream)),
+               "summing over ranks");
   }
 
  private:
-  ncclUniqueId shared_id(ProcessGroup& group, int root) const {
-    ncclUniqueId id{};
-    group.agree([&] {
-      if (rank_ == root) check(ncclGetUniqueId(&id), "naming a communicator");
-    });
-    group.broadcast({id.internal, sizeof(id.internal)}, root)
-        .copy(id.internal, sizeof(id.internal));
-    return id;
-  }
+  struct Channel {
+    ChannelRoute route;
+    std::unique_ptr<ncclComm, CommunicatorDestroyer> communicator;
+  };
 
-  const Channel& joined(int index) const {
-    if (!channels_.at(index).communicator) {
-      throw std::logic_error(fmt::format("rank {} is no member of channel {}", rank_, index));
+  const Channel& joined(int number) const {
+    const auto found = std::ranges::find(channels_, number,
+                                         [](const Channel& each) { return each.route.channel; });
+    if (found == channels_.end()) {
+      throw std::logic_error(fmt::format("rank {} is no member of channel {}", rank_, number));
     }
-    return channels_[index];
+    return *found;
   }
 
-  // NCCL connects each edge at its first message, and each algorithm at its first sum. The size of
-  // a sum picks its algorithm.
-  void warm_up(int index, Device& gpu, Stream& stream) {
-    const ChannelRoute& route = channels_[index].route;
-    const std::int64_t bytes = std::max<std::int64_t>(2 * kGreetingBytes * route.edges.size(),
-                                                      route.summed * size_of(DType::fp32));
+  // NCCL connects to a peer at the first message each way, and each algorithm at its first sum. The
+  // size of a sum picks its algorithm.
+  void warm_up(const ChannelRoute& route, Device& gpu, Stream& stream) {
+    const std::int64_t peers = std::ssize(route.sends_to) + std::ssize(route.receives_from);
+    const std::int64_t bytes =
+        std::max(kGreetingBytes * peers, route.summed * size_of(DType::fp32));
     const Buffer scratch = gpu.allocate(bytes, Memory::device);
     stream.zero(scratch.get(), bytes);
 
@@ -149,17 +164,16 @@ class NcclTransport final : public Transport {
       std::byte* data = scratch.get() + greetings.size() * kGreetingBytes;
       greetings.push_back({direction, peer, data, kGreetingBytes});
     };
-    for (const auto [from, to] : route.edges) {
-      if (from == rank_) greet(Message::Direction::send, to);
-      if (to == rank_) greet(Message::Direction::receive, from);
-    }
-    exchange(index, greetings, stream);
-    if (route.summed > 0) sum(index, {scratch.get(), DType::fp32, 1, route.summed}, stream);
+    for (const int peer : route.sends_to) greet(Message::Direction::send, peer);
+    for (const int peer : route.receives_from) greet(Message::Direction::receive, peer);
+    exchange(route.channel, greetings, stream);
+    if (route.summed > 0) sum(route.channel, {scratch.get(), DType::fp32, 1, route.summed}, stream);
     stream.synchronize();
   }
 
   int rank_;
-  std::vector<Channel> channels_;
+  std::vector<Channel> channels_;  // this rank's own
+  std::optional<NcclMonitor> monitor_{std::in_place};
 };
 
 void set_default(const char* name, const char* value) { setenv(name, value, /*overwrite=*/0); }
@@ -169,7 +183,11 @@ void set_default(const char* name, const char* value) { setenv(name, value, /*ov
 void prepare_nccl_environment(int rank, GpuSharing sharing) {
   // Kernels of different communicators then start in the host's order, the same on all ranks.
   set_default("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
-  if (sharing == GpuSharing::exclusive) return;
+  if (sharing == GpuSharing::exclusive) {
+    // Left to itself, NCCL goes down to one block for each peer as the job grows (graph/paths.cc).
+    set_default("NCCL_NCHANNELS_PER_NET_PEER", std::to_string(kMessageBlocks).c_str());
+    return;
+  }
 
   // NCCL refuses two ranks on one GPU of one host. Between "hosts", only the network is left.
   setenv("NCCL_HOSTID", fmt::format("stagecraft-rank{}", rank).c_str(), /*overwrite=*/1);
@@ -183,7 +201,7 @@ void prepare_nccl_environment(int rank, GpuSharing sharing) {
 
 std::string nccl_version() {
   int code = 0;
-  check(ncclGetVersion(&code), "reading its version");
+  check_nccl(ncclGetVersion(&code), "reading its version");
   return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
@@ -191,7 +209,10 @@ std::unique_ptr<Transport> open_nccl_transport(ProcessGroup& group, Device& gpu,
                                                std::span<const ChannelRoute> routes) {
   const std::unique_ptr<Stream> stream = gpu.make_stream("warm-up", Priority::high);
   auto transport = std::make_unique<NcclTransport>(group.rank());
-  for (const ChannelRoute& route : routes) transport->add_channel(route, group, gpu, *stream);
+  const std::vector<ncclUniqueId> ids = exchange_ids(group, routes);
+  for (std::size_t index = 0; index < routes.size(); ++index) {
+    transport->open(routes[index], ids[index], gpu, *stream);
+  }
   return transport;
 }
 

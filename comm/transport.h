@@ -21,20 +21,25 @@ struct Message {
   std::int64_t bytes;
 };
 
-// Who talks over one channel.
+// One channel, as one of its members sees it.
 struct ChannelRoute {
-  struct Edge {
-    int from;
-    int to;
-  };
-  std::vector<int> ranks;   // its members, ascending
-  std::vector<Edge> edges;  // every direction in which messages will go
-  std::int64_t summed = 0;  // the element count that `sum` will be given, or 0
+  int channel = 0;         // the same on all members, and unlike that of their other channels
+  std::vector<int> ranks;  // its members, ascending
+  // The peers with which this rank will exchange messages, ascending.
+  std::vector<int> sends_to;
+  std::vector<int> receives_from;
+  // The element count that `sum` will be given, or 0. A channel that sums has all ranks.
+  std::int64_t summed = 0;
 };
+
+// NCCL's thread blocks keep their multiprocessors while they wait for a peer, so they are few.
+inline constexpr int kMessageBlocks = 4;
+inline constexpr int kReductionBlocks = 16;  // of a channel that sums, for all its messages
 
 // Moves tensors between ranks. Calls only enqueue, and allocate nothing; a transfer holds its
 // stream until the peer takes part. Each channel is used with one stream, and channels advance
-// independently.
+// independently, except that NCCL starts a call's work only once that of the call before has
+// started.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -45,8 +50,9 @@ class Transport {
   virtual void sum(int channel, const Tensor& values, Stream& stream) = 0;
 };
 
-// All ranks call these together, with the same routes; a channel is a route's index. Every edge is
-// connected on return.
+// All ranks call these together, each with its own channels. A rank opens them one by one, and
+// waits at each for the other members, so all lists must follow one order. Every peer is connected
+// on return. An error that NCCL meets in the background ends the job, through std::terminate.
 std::unique_ptr<Transport> open_mpi_transport(ProcessGroup& group, Device& cpu,
                                               std::span<const ChannelRoute> routes);
 std::unique_ptr<Transport> open_nccl_transport(ProcessGroup& group, Device& gpu,

@@ -7,13 +7,8 @@
 
 namespace stagecraft {
 
-// One channel for all ranks' reductions, then one for each link of each replica.
-std::vector<ChannelRoute> routes_of(const Plan& plan, std::int64_t summed_elements);
-
-// The channel that one of the plan's streams, other than the compute stream, uses.
-inline int channel_of(const Plan& plan, int replica, int stream) {
-  if (stream == kReductionStream) return 0;
-  return 1 + replica * static_cast<int>(plan.links.size()) + stream - kFirstLinkStream;
-}
+// A rank's channels, in the order in which to open them: one that all ranks share for reductions,
+// and one for each of its links. A channel has the number of the stream that uses it.
+std::vector<ChannelRoute> routes_of(const Plan& plan, int rank, std::int64_t summed_elements);
 
 }  // namespace stagecraft

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "runtime/execution/channels.h"
-
 namespace stagecraft {
 
 Executor::Executor(const Plan& plan, int rank, RankResources resources, Timed timed)
@@ -141,8 +139,7 @@ void Executor::enqueue(const Instruction& instruction, const Binding& binding,
       return optimizer.reduce(instruction.group, buffers.squares(), ops);
     case Action::sum_totals:
       if (resources_.transport == nullptr) return;
-      return resources_.transport->sum(channel_of(plan_, replica_, instruction.stream),
-                                       buffers.totals(), stream);
+      return resources_.transport->sum(instruction.stream, buffers.totals(), stream);
     case Action::publish: return buffers.publish(ops, stream);
     case Action::guess:
       if (input.guesses) optimizer.update(instruction.group, input.settings, input.update, {}, ops);
@@ -176,7 +173,7 @@ LayerCall Executor::layer_call(const Instruction& instruction, const Binding& bi
 void Executor::exchange(const Instruction& instruction, std::span<const Message> messages,
                         Stream& stream) const {
   if (messages.empty()) return;
-  resources_.transport->exchange(channel_of(plan_, replica_, instruction.stream), messages, stream);
+  resources_.transport->exchange(instruction.stream, messages, stream);
 }
 
 }  // namespace stagecraft

@@ -51,16 +51,18 @@ Pipeline::Pipeline(ProcessGroup& group, Engine& engine, const Model& model, cons
       }) {
   const int rank = group.rank();
   require_one_order(group, layout.plan);
+  // NCCL's buffers come first, so that the check sees what they leave.
+  if (group.size() > 1) {
+    const std::int64_t totals =
+        StepBuffers::total_count(batch_shape_of(model, layout.plan), layout.plan.blocks);
+    transport_ = open_transport(group, engine.device(), routes_of(layout.plan, rank, totals));
+  }
   require_memory(group, engine.compute(), planned_bytes(model, layout, rank));
   group.agree([&] {
     memory_.emplace(engine.device(), model, layout.plan, layout.memory_of(rank), rank);
     open_tiers(layout.plan.program_of(rank), drives);
     memory_->store.initialize(weights, engine.stream());
   });
-  if (group.size() > 1) {
-    transport_ = open_transport(group, engine.device(),
-                                routes_of(layout.plan, memory_->buffers.totals().size()));
-  }
   resources_.emplace(resources(model, layout, rank));
   bind_training(layout.plan, rank);
   if (layout.evaluation)
@@ -169,8 +171,9 @@ StepTotals Pipeline::finish(const Batch* next) {
 void Pipeline::validate_guess(const Batch* next) {
   Executor* current = &*training_[turn_];
   input_.batch = next;
-  if (next != nullptr) run({&*training_[1 - turn_], Phase::prefix, Phase::prefix});
+  // The sum goes first. Behind the prefix, NCCL would not start it before the prefix's last send.
   run({current, Phase::verdict, Phase::verdict});
+  if (next != nullptr) run({&*training_[1 - turn_], Phase::prefix, Phase::prefix});
   side_streams_.at(kReductionStream)->synchronize();
   input_.guess_stands =
       input_.settings.leaves_unclipped(memory_->buffers.published().gradient_norm);

@@ -7,10 +7,14 @@ namespace stagecraft {
 namespace {
 
 std::int64_t result_count(const BatchShape& shape, std::int64_t blocks) {
-  return blocks + std::int64_t{shape.microbatches} * shape.replicas + 1;
+  return StepBuffers::total_count(shape, blocks) + 1;
 }
 
 }  // namespace
+
+std::int64_t StepBuffers::total_count(const BatchShape& shape, std::int64_t blocks) {
+  return blocks + std::int64_t{shape.microbatches} * shape.replicas;
+}
 
 std::int64_t StepBuffers::bytes_for(const BatchShape& shape, std::int64_t blocks) {
   return round_up(Batch::layout(shape, nullptr).bytes(), kAlignment) +

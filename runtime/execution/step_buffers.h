@@ -20,6 +20,7 @@ class StepBuffers {
  public:
   StepBuffers(Device& device, const BatchShape& shape, std::int64_t blocks, int replica);
   static std::int64_t bytes_for(const BatchShape& shape, std::int64_t blocks);
+  static std::int64_t total_count(const BatchShape& shape, std::int64_t blocks);  // of `totals`
 
   void upload(const Batch& batch, Stream& stream) const;
   void clear(Stream& stream) const { stream.zero(results_.data, results_.bytes()); }

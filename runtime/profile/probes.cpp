@@ -146,13 +146,12 @@ void measure_copies(Device& device, DeviceRates& rates) {
   rates.upload_bytes = rate(target, pinned, effort.transfer_bytes, Copy::host_to_device);
 }
 
-// One channel among all ranks, with a buffer to talk from.
+// A rank's channels, with a buffer to talk from.
 struct Network {
-  Network(ProcessGroup& group, Device& device, ChannelRoute route, std::int64_t bytes) {
+  Network(ProcessGroup& group, Device& device, std::span<const ChannelRoute> routes,
+          std::int64_t bytes) {
     group.agree([&] { data = rig.emplace(device, Priority::high).random(bytes, DType::fp32); });
-    route.ranks.resize(group.size());
-    std::iota(route.ranks.begin(), route.ranks.end(), 0);
-    transport = open_transport(group, device, {&route, 1});
+    transport = open_transport(group, device, routes);
   }
 
   std::optional<Rig> rig;
@@ -163,6 +162,22 @@ struct Network {
 // The links of one turn have no rank in common.
 int turn_of(const LinkRates& link) {
   return link.to == 0 && link.from % 2 == 0 ? 2 : link.from % 2;
+}
+
+// A channel of two ranks for each link, as in training, since NCCL gives a message fewer thread
+// blocks in a larger communicator. A channel has the number of its turn.
+std::vector<ChannelRoute> routes_of(const std::vector<LinkRates>& links, int rank) {
+  std::vector<ChannelRoute> routes;
+  for (const LinkRates& link : links) {
+    if (link.from != rank && link.to != rank) continue;
+    const int peer = link.from == rank ? link.to : link.from;
+    routes.push_back({.channel = turn_of(link),
+                      .ranks = {std::min(rank, peer), std::max(rank, peer)},
+                      .sends_to = {peer},
+                      .receives_from = {peer}});
+  }
+  std::ranges::sort(routes, {}, &ChannelRoute::channel);
+  return routes;
 }
 
 // A rank with no link in this turn only keeps in step with the others.
@@ -176,7 +191,7 @@ double one_way_seconds(ProcessGroup& group, Network& network, const LinkRates* l
   const std::array legs = {leads ? send : receive, leads ? receive : send};
   const auto round_trip = [&] {
     for (const Message& leg : legs)
-      network.transport->exchange(0, {&leg, 1}, network.rig->stream());
+      network.transport->exchange(turn_of(*link), {&leg, 1}, network.rig->stream());
   };
   return network.rig->time(group, round_trip) / 2;
 }
@@ -197,14 +212,13 @@ std::vector<LinkRates> probe_links(ProcessGroup& group, const Compute& compute,
   if (ranks == 1) return {};
   const std::vector<std::string> hosts = group.all_gather(host_name());
   std::vector<LinkRates> links;
-  ChannelRoute route;
   for (int from = 0; from < (ranks == 2 ? 1 : ranks); ++from) {
     const int to = (from + 1) % ranks;
     links.push_back({.from = from, .to = to, .same_host = hosts[from] == hosts[to]});
-    route.edges.insert(route.edges.end(), {{from, to}, {to, from}});
   }
   const std::int64_t large = effort_for(compute.device->info()).transfer_bytes;
-  Network network(group, *compute.device, route, std::max(large, message_bytes));
+  Network network(group, *compute.device, routes_of(links, group.rank()),
+                  std::max(large, message_bytes));
   if (care == Care::brief) network.rig->hurry();
 
   LinkRates own;  // of the link that starts here
@@ -230,7 +244,9 @@ std::optional<AllReduceRates> probe_all_reduce(ProcessGroup& group, const Comput
   if (ranks == 1) return std::nullopt;
   const std::int64_t bytes = effort_for(compute.device->info()).transfer_bytes;
   const std::int64_t count = bytes / size_of(DType::fp32);
-  Network network(group, *compute.device, {.summed = count}, bytes);
+  ChannelRoute route{.ranks = std::vector<int>(ranks), .summed = count};
+  std::iota(route.ranks.begin(), route.ranks.end(), 0);
+  Network network(group, *compute.device, {&route, 1}, bytes);
   // Repeated sums grow to infinity, which neither links nor adders are slowed by.
   const Tensor values{network.data, DType::fp32, 1, count};
   const auto sum = [&] { network.transport->sum(0, values, network.rig->stream()); };

@@ -19,7 +19,7 @@ using Direction = Message::Direction;
 using test::Values;
 
 constexpr std::int64_t kLarge = 300'001;  // beyond any staging buffer's size, and ragged
-enum Channel : std::uint8_t { ring, upward, downward, outer_sum, whole_sum, channel_count };
+enum Channel : std::uint8_t { ring, upward, downward, large_sum, small_sum, channel_count };
 
 class TransportTest : public testing::TestWithParam<test::Backend> {
  protected:
@@ -27,13 +27,13 @@ class TransportTest : public testing::TestWithParam<test::Backend> {
     prepare_nccl_environment(rank_, GpuSharing::shared);
     device_ = test::open_device_or_skip(GetParam().kind);
     if (!device_) return;
-    const std::array<ChannelRoute, channel_count> routes = {{
-        {.ranks = {0, 1, 2}, .edges = {{0, 1}, {1, 2}, {2, 0}}},
-        {.ranks = {1, 2}, .edges = {{1, 2}}},
-        {.ranks = {1, 2}, .edges = {{2, 1}}},
-        {.ranks = {0, 2}, .summed = kLarge},
-        {.ranks = {0, 1, 2}, .summed = 5},
-    }};
+    std::vector<ChannelRoute> routes = {{ring, {0, 1, 2}, {next_}, {previous_}}};
+    if (rank_ == 1)
+      routes.insert(routes.end(), {{upward, {1, 2}, {2}}, {downward, {1, 2}, {}, {2}}});
+    if (rank_ == 2)
+      routes.insert(routes.end(), {{upward, {1, 2}, {}, {1}}, {downward, {1, 2}, {1}}});
+    routes.push_back({.channel = large_sum, .ranks = {0, 1, 2}, .summed = kLarge});
+    routes.push_back({.channel = small_sum, .ranks = {0, 1, 2}, .summed = 5});
     transport_ = on_gpu() ? open_nccl_transport(world(), *device_, routes)
                           : open_mpi_transport(world(), *device_, routes);
     for (auto& stream : streams_) stream = device_->make_stream("channel", Priority::high);
@@ -126,9 +126,9 @@ TEST_P(TransportTest, AWaitingChannelHoldsOnlyItsOwnStream) {
 }
 
 TEST_P(TransportTest, SumsOverAChannelsMembers) {
-  const auto check_sum = [&](Channel channel, const std::vector<int>& members, std::int64_t count) {
+  const auto check_sum = [&](Channel channel, std::int64_t count) {
     Values expected(count);
-    for (const int member : members) {
+    for (const int member : {0, 1, 2}) {
       const Values terms = values_of(member, count);
       for (std::int64_t i = 0; i < count; ++i) expected[i] += terms[i];
     }
@@ -136,8 +136,8 @@ TEST_P(TransportTest, SumsOverAChannelsMembers) {
     transport_->sum(channel, values, *streams_[channel]);
     EXPECT_TRUE(test::same_bits(result(channel, values), expected));
   };
-  if (rank_ != 1) check_sum(outer_sum, {0, 2}, kLarge);
-  check_sum(whole_sum, {0, 1, 2}, 5);
+  check_sum(large_sum, kLarge);
+  check_sum(small_sum, 5);
 }
 
 INSTANTIATE_TEST_SUITE_P(, TransportTest,
@@ -151,7 +151,7 @@ TEST_P(NcclTransportTest, RefusesWhatWasNotConnected) {
   const Tensor values = blank(6);
   const std::array backwards = {message(Direction::send, previous_, values)};
   EXPECT_THROW(exchange(ring, backwards), std::logic_error);
-  EXPECT_THROW(transport_->sum(whole_sum, values, *streams_[whole_sum]), std::logic_error);
+  EXPECT_THROW(transport_->sum(small_sum, values, *streams_[small_sum]), std::logic_error);
   if (rank_ == 0) {
     EXPECT_THROW(exchange(upward, {}), std::logic_error);
   }
@@ -170,7 +170,7 @@ TEST_P(NcclTransportTest, CallsOnlyEnqueueAndOtherWorkGoesOn) {
   emulator::hold_transfers(true);
   const emulator::Counters before = emulator::counters();
   exchange(ring, messages);
-  transport_->sum(whole_sum, summed, *streams_[whole_sum]);
+  transport_->sum(small_sum, summed, *streams_[small_sum]);
   EXPECT_EQ(emulator::counters().host_synchronizations, before.host_synchronizations);
   EXPECT_EQ(emulator::counters().allocations, before.allocations);
 
@@ -182,7 +182,7 @@ TEST_P(NcclTransportTest, CallsOnlyEnqueueAndOtherWorkGoesOn) {
   EXPECT_FALSE(transferred->done());
 
   emulator::hold_transfers(false);
-  streams_[whole_sum]->synchronize();
+  streams_[small_sum]->synchronize();
   EXPECT_TRUE(test::same_bits(result(ring, received), values_of(previous_, 8)));
 }
 

@@ -31,8 +31,9 @@ enum class Flaw : std::uint8_t { none, no_algorithm, wrong_results };
 // Gives cuBLASLt's products with this epilogue a flaw, until it is set to Flaw::none.
 void set_flaw(Epilogue epilogue, Flaw flaw);
 
-// While held, this process's NCCL transfers start but move nothing.
-void hold_transfers(bool held);
+// While held, this process's NCCL transfers start but move nothing. Communicators with fewer
+// members go on.
+void hold_transfers(bool held, int least_members = 1);
 // Runs all the work that can run, and returns when the rest waits for a transfer.
 void run_until_stalled();
 

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <chrono>
+#include <cstdlib>
 #include <functional>
 #include <thread>
 
@@ -117,6 +118,50 @@ TEST_F(Nccl, ACommunicatorRunsOneLaunchAtATime) {
     rank.receive(1, 1, 1);
   };
   EXPECT_DEATH(until_deadlock(on_two_streams), "deadlock.*waits for an earlier one");
+}
+
+// A send on one communicator must overtake those on another, which have no receives yet.
+TEST_F(Nccl, UnderImplicitOrderALaunchWaitsForTheLastOneToStart) {
+  const auto overtake = [](int sends_before) {
+    std::array<ncclUniqueId, 2> ids{};
+    for (ncclUniqueId& id : ids) ncclGetUniqueId(&id);
+    const auto play = [&](int index) {
+      Rank first(index, index, ids[0]);
+      Rank second(index, index, ids[1]);
+      first.warm_up();
+      second.warm_up();
+      set_patience(std::chrono::milliseconds(500));
+      // Rank 1 takes the last message first, and the others only once it has that.
+      if (index == 1) {
+        second.receive(0);
+        second.finish();
+      }
+      for (int send = 0; send < sends_before; ++send) index == 0 ? first.send(0) : first.receive(0);
+      if (index == 0) second.send(0);
+      first.finish();
+      second.finish();
+    };
+    const std::jthread sender(play, 0);
+    const std::jthread receiver(play, 1);
+  };
+  const auto run = [&](const char* implicit_order, int sends_before) {
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", implicit_order, /*overwrite=*/1);
+    overtake(sends_before);
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(run("0", 2), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(run("1", 1), testing::ExitedWithCode(0), "");
+  EXPECT_DEATH(run("1", 2), "deadlock.*waits for an earlier one");
+}
+
+TEST_F(Nccl, ADestroyedCommunicatorCannotBeAskedForErrors) {
+  ncclComm_t destroyed = nullptr;
+  ncclResult_t state = ncclInProgress;
+  on_two_ranks([&](Rank& rank) {
+    if (rank.index == 0) ncclCommGetAsyncError(destroyed = rank.communicator, &state);
+  });
+  EXPECT_EQ(state, ncclSuccess);
+  EXPECT_DEATH(ncclCommGetAsyncError(destroyed, &state), "after its destruction");
 }
 
 TEST_F(Nccl, FirstUseBlocksTheHost) {

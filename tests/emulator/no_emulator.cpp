@@ -17,7 +17,7 @@ bool active() { return false; }
 void reseed(std::uint64_t /*seed*/) { refuse(); }
 Counters counters() { refuse(); }
 void set_flaw(Epilogue /*epilogue*/, Flaw /*flaw*/) { refuse(); }
-void hold_transfers(bool /*held*/) { refuse(); }
+void hold_transfers(bool /*held*/, int /*least_members*/) { refuse(); }
 void run_until_stalled() { refuse(); }
 void serialize_streams(bool /*serial*/) { refuse(); }
 void set_patience(std::chrono::milliseconds /*patience*/) { refuse(); }

@@ -59,7 +59,8 @@ Settings& settings() {
       .seed = number_from_environment("STAGECRAFT_EMULATOR_SEED", 1),
       .patience = std::chrono::milliseconds(
           1000 * number_from_environment("STAGECRAFT_EMULATOR_PATIENCE", 60)),
-      .serial = environment_is("CUDA_DEVICE_MAX_CONNECTIONS", "1")};
+      .serial = environment_is("CUDA_DEVICE_MAX_CONNECTIONS", "1"),
+      .failing_launch = number_from_environment("STAGECRAFT_EMULATED_NETWORK_ERROR", 0)};
   return instance;
 }
 
@@ -81,7 +82,12 @@ Counters counters() {
 }
 
 void reseed(std::uint64_t seed) { settings().seed = seed; }
-void hold_transfers(bool held) { settings().transfers_held = held; }
+
+void hold_transfers(bool held, int least_members) {
+  settings().least_held_members = least_members;
+  settings().transfers_held = held;
+}
+
 void serialize_streams(bool serial) { settings().serial = serial; }
 void set_flaw(Epilogue epilogue, Flaw flaw) { settings().flaws[static_cast<int>(epilogue)] = flaw; }
 void set_patience(std::chrono::milliseconds patience) { settings().patience = patience; }

@@ -42,7 +42,9 @@ struct Settings {
   std::atomic<std::uint64_t> seed;
   std::atomic<std::chrono::milliseconds> patience;
   std::atomic<bool> serial;
+  std::uint64_t failing_launch;  // of NCCL on GPU 1, counted from 1; 0 for none
   std::atomic<bool> transfers_held = false;
+  std::atomic<int> least_held_members = 1;
   std::array<std::atomic<Flaw>, 3> flaws{};  // by Epilogue
 };
 Settings& settings();

@@ -159,6 +159,11 @@ void release(void* data, Memory memory) {
   arena.live.erase(found);
 }
 
+void note_library_memory(std::ptrdiff_t bytes) {
+  const std::scoped_lock lock(arena.mutex);
+  arena.device_bytes += bytes;
+}
+
 std::size_t device_bytes_in_use() {
   const std::scoped_lock lock(arena.mutex);
   return arena.device_bytes;

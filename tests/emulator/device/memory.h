@@ -24,6 +24,8 @@ enum class Place : std::uint8_t { device, pinned_host, pageable_host };
 void* allocate(std::size_t bytes, Memory memory);
 void release(void* data, Memory memory);
 std::size_t device_bytes_in_use();
+// Counts device memory that a library takes for itself, or with a negative size gives back.
+void note_library_memory(std::ptrdiff_t bytes);
 
 // Where a range lies. One that is partly allocated, or freed, is a fault.
 Place locate(const void* data, std::size_t bytes);

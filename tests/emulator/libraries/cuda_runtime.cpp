@@ -79,6 +79,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   if (!exists(device)) return cudaErrorInvalidDevice;
   *prop = {.name = "Emulated GPU"};
   prop->uuid.bytes[15] = static_cast<char>(device);
+  prop->pciDomainID = 0xe000;  // which no device of the host is likely to have
+  prop->pciBusID = device;
   prop->totalGlobalMem = kDeviceBytes;
   prop->major = 9;
   prop->multiProcessorCount = kMultiprocessors;

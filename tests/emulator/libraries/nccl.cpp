@@ -26,9 +26,19 @@ namespace {
 // Lets a launch wait for an earlier one that is gone by then.
 using Flag = std::shared_ptr<bool>;
 
+// About what NCCL allocates for one peer on one thread block (transport/p2p.cc).
+constexpr std::ptrdiff_t kBytesPerBlock = 12 << 20;
+
+// One for the process, as in NCCL.
+std::atomic<const char*> last_error = "";
+
 struct Communicator {
   Communicator(const std::string& name, int member, int members)
       : mesh(name, member), rank(member), size(members) {}
+
+  bool is_held() const {
+    return settings().transfers_held && size >= settings().least_held_members;
+  }
 
   Mesh mesh;
   int rank;
@@ -36,15 +46,28 @@ struct Communicator {
   int device = current_device();
   Flag last_finished = std::make_shared<bool>(true);
   std::atomic<bool> aborted = false;
+  std::atomic<ncclResult_t> async_error = ncclSuccess;
 };
 
 }  // namespace
 
 struct ncclComm {
   std::shared_ptr<Communicator> state;  // shared with its launches
+  std::ptrdiff_t bytes;
 };
 
 namespace {
+
+// The handles that are open. Errors are polled for from another thread, which may be too late.
+std::mutex handles_mutex;
+std::set<ncclComm_t> handles;
+
+void close_handle(ncclComm_t comm) {
+  const std::scoped_lock lock(handles_mutex);
+  require(handles.erase(comm) == 1, "a communicator is destroyed twice");
+  note_library_memory(-comm->bytes);
+  delete comm;
+}
 
 // What the calls of one group become: one kernel, whose transfers advance together.
 struct Launch final : Work {
@@ -55,6 +78,12 @@ struct Launch final : Work {
   std::vector<Flag> prerequisites;
   Flag started = std::make_shared<bool>(false);
   Flag finished = std::make_shared<bool>(false);
+  bool meets_network_error = false;
+
+  // After a network error the kernel spins on, and no call but ncclCommGetAsyncError fails.
+  bool is_stuck() const {
+    return communicator->is_held() || communicator->async_error != ncclSuccess;
+  }
 
   // The first unfinished transfer on each link.
   std::vector<std::size_t> active() const {
@@ -72,7 +101,11 @@ struct Launch final : Work {
         return Progress::blocked;
       }
       bool moved = !std::exchange(*started, true);
-      if (!settings().transfers_held) {
+      if (meets_network_error) {
+        last_error = "the emulated network lost a connection";
+        communicator->async_error = ncclRemoteError;
+      }
+      if (!is_stuck()) {
         for (const std::size_t i : active()) moved |= transfers[i].advance();
       }
       if (!active().empty()) return moved ? Progress::moved : Progress::blocked;
@@ -83,7 +116,7 @@ struct Launch final : Work {
   }
 
   void watch(std::vector<pollfd>& sockets) const override {
-    if (!*started || settings().transfers_held) return;
+    if (!*started || is_stuck()) return;
     for (const std::size_t i : active()) sockets.push_back(transfers[i].awaited_socket());
   }
 
@@ -97,11 +130,11 @@ struct Launch final : Work {
 
 thread_local int group_depth = 0;
 thread_local std::unique_ptr<Launch> open_launch;
-thread_local const char* last_error = "";
 
 struct LaunchOrder {
   std::mutex issuing;
   Flag last_started = std::make_shared<bool>(true);
+  std::uint64_t launches = 0;
 };
 
 LaunchOrder& launch_order_of_device() {
@@ -123,7 +156,7 @@ Launch& launch_for(ncclComm_t comm, cudaStream_t stream) {
 
 ncclResult_t submit_unless_grouped() {
   if (group_depth > 0 || !open_launch) return ncclSuccess;
-  auto& [issuing, last_started] = launch_order_of_device();
+  auto& [issuing, last_started, launches] = launch_order_of_device();
   const std::unique_lock lock(issuing, std::try_to_lock);
   require(lock.owns_lock(), "two threads call NCCL for one GPU at once");
   std::unique_ptr<Launch> launch = std::move(open_launch);
@@ -141,9 +174,11 @@ ncclResult_t submit_unless_grouped() {
   for (Transfer& transfer : launch->transfers) transfer.attach(communicator.mesh);
 
   launch->prerequisites = {std::exchange(communicator.last_finished, launch->finished)};
+  // A launch waits for the device's last one to start, which waited for its own stream.
   if (environment_is("NCCL_LAUNCH_ORDER_IMPLICIT", "1")) {
     launch->prerequisites.push_back(std::exchange(last_started, launch->started));
   }
+  launch->meets_network_error = ++launches == settings().failing_launch && current_device() == 1;
   count(&Counters::transfers);
   cudaStream_t stream = launch->stream;
   enqueue(stream, "a launch of NCCL", std::move(launch));
@@ -194,10 +229,19 @@ bool gpus_are_distinct(Communicator& communicator) {
 extern "C" {
 
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclRemoteError) return "remote process exited or there was a network error";
   return result == ncclSuccess ? "no error" : "invalid usage";
 }
 
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error; }
+
+// Any thread may ask, also while another is inside NCCL, since the communicators are blocking.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
+  const std::scoped_lock lock(handles_mutex);
+  require(handles.contains(comm), "a communicator is asked for errors after its destruction");
+  *asyncError = comm->state->async_error;
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGetVersion(int* version) {
   *version = NCCL_VERSION_CODE;
@@ -217,6 +261,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
   require(config != nullptr && config->magic == initial.magic && config->size == initial.size,
           "a communicator's settings must start from NCCL_CONFIG_INITIALIZER");
   require(config->maxCTAs > 0, "a communicator without maxCTAs may starve the other kernels");
+  require(config->minCTAs <= config->maxCTAs, "a communicator's minCTAs exceeds its maxCTAs");
   require(config->blocking != 0, "non-blocking communicators are not emulated");
   require(rank >= 0 && rank < nranks, "a communicator of {} has no rank {}", nranks, rank);
   count(&Counters::allocations);
@@ -226,19 +271,22 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
     last_error = "Duplicate GPU detected";
     return ncclInvalidUsage;
   }
-  *comm = new ncclComm{std::move(state)};
+  *comm = new ncclComm{std::move(state), config->maxCTAs * kBytesPerBlock};
+  note_library_memory((*comm)->bytes);
+  const std::scoped_lock lock(handles_mutex);
+  handles.insert(*comm);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   drain_device();
-  delete comm;
+  close_handle(comm);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   comm->state->aborted = true;
-  delete comm;
+  close_handle(comm);
   return ncclSuccess;
 }
 
