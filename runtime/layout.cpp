@@ -111,6 +111,7 @@ Workload workload_of(const Model& model, const Timings& timings, Recompute recom
   const std::int64_t residual_bytes = model.residual().bytes();
   Workload workload{.residual_bytes = residual_bytes,
                     .hop_seconds = timings.network.between(0, 1).seconds(residual_bytes),
+                    .network = timings.network,
                     .weight_element_bytes = size_of(model.shape().dtype),
                     .block_size = kNormBlock};
   for (int index = 0; index < model.layer_count(); ++index) {

@@ -24,6 +24,9 @@ Connection read_connection(JsonFields& network, const std::string& key) {
   Connection connection;
   network.object(key, [&](JsonFields& fields) {
     connection = {seconds(fields, "latency"), rate(fields, "bandwidth")};
+    if (fields.has("message_bandwidth")) {
+      connection.message_bandwidth = rate(fields, "message_bandwidth");
+    }
   });
   return connection;
 }
@@ -42,13 +45,19 @@ Network read_network(JsonFields& file) {
                                     std::pair{"compute_per_byte", &network.compute_per_byte}}) {
       if (fields.has(key)) *cost = seconds(fields, key);
     }
+    const bool moved_by_cores = network.compute_per_message > 0 || network.compute_per_byte > 0;
+    network.ordered_launches = fields.has("launches")
+                                   ? fields.text("launches", {"ordered", "free"}) == "ordered"
+                                   : !moved_by_cores;
   });
   return network;
 }
 
 Json json_of(const Network& network) {
   const auto connection = [](const Connection& link) {
-    return Json{{"latency", link.latency}, {"bandwidth", link.bandwidth}};
+    Json json = {{"latency", link.latency}, {"bandwidth", link.bandwidth}};
+    if (link.message_bandwidth < kUnlimited) json["message_bandwidth"] = link.message_bandwidth;
+    return json;
   };
   Json json = {{"within_node", connection(network.within_node)}};
   if (network.ranks_per_node != Network{}.ranks_per_node) {
@@ -58,6 +67,7 @@ Json json_of(const Network& network) {
   if (network.node_bandwidth < kUnlimited) json["node_bandwidth"] = network.node_bandwidth;
   json["compute_per_message"] = network.compute_per_message;
   json["compute_per_byte"] = network.compute_per_byte;
+  json["launches"] = network.ordered_launches ? "ordered" : "free";
   return json;
 }
 

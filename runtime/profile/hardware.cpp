@@ -7,14 +7,28 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "comm/transport.h"
+
 namespace stagecraft {
 namespace {
+
+// What one of NCCL's thread blocks moves, as NCCL itself reckons: it gives two to each NVLink of
+// 20 GB/s (graph/topo.h), and one to each 14 GB/s of a network port (graph/paths.cc).
+constexpr double kNvlinkBlockRate = 10e9;
+constexpr double kNetworkBlockRate = 14e9;
+
+// A rank's port carries no more than the blocks of a reduction can move.
+Connection nccl_connection(double latency, double port_bandwidth, double block_rate) {
+  constexpr double kLinkEfficiency = 0.8;
+  return {.latency = latency,
+          .bandwidth = std::min(kLinkEfficiency * port_bandwidth, kReductionBlocks * block_rate),
+          .message_bandwidth = kMessageBlocks * block_rate};
+}
 
 // Eight SXM cards a node, joined by NVLink, with one InfiniBand port each. The efficiencies and
 // latencies are assumptions; docs/evaluation.md has the sources of the rest.
 Hardware dgx(const char* name, double bf16_flops, double fp32_flops, double flop_efficiency,
              double memory_bytes, double memory_bandwidth, double nvlink, double infiniband) {
-  constexpr double kLinkEfficiency = 0.8;
   return {.name = name,
           .bf16_flops = bf16_flops,
           .fp32_flops = fp32_flops,
@@ -23,8 +37,8 @@ Hardware dgx(const char* name, double bf16_flops, double fp32_flops, double flop
           .memory_bandwidth = memory_bandwidth,
           .memory_efficiency = 0.8,
           .pass_latency = 20e-6,
-          .network = {.within_node = {10e-6, kLinkEfficiency * nvlink},
-                      .between_nodes = {20e-6, kLinkEfficiency * infiniband},
+          .network = {.within_node = nccl_connection(10e-6, nvlink, kNvlinkBlockRate),
+                      .between_nodes = nccl_connection(20e-6, infiniband, kNetworkBlockRate),
                       .ranks_per_node = 8}};
 }
 
@@ -40,7 +54,7 @@ std::vector<Hardware> presets() {
            .memory_bytes = kUnlimited,
            .memory_bandwidth = 34e12,
            .pass_latency = 50e-9,
-           .network = {.within_node = {500e-9, 50e9}}}};
+           .network = {.within_node = {500e-9, 50e9}, .ordered_launches = false}}};
 }
 
 }  // namespace
@@ -87,8 +101,9 @@ Timings sped_up(Timings timings, double compute, double network) {
                           &links.compute_per_message, &links.compute_per_byte}) {
     *seconds /= network;
   }
-  for (double* rate :
-       {&links.within_node.bandwidth, &links.between_nodes.bandwidth, &links.node_bandwidth}) {
+  for (double* rate : {&links.within_node.bandwidth, &links.within_node.message_bandwidth,
+                       &links.between_nodes.bandwidth, &links.between_nodes.message_bandwidth,
+                       &links.node_bandwidth}) {
     *rate *= network;
   }
   return timings;

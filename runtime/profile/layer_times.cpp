@@ -33,6 +33,7 @@ Timings typical_timings(const Model& model, DeviceKind kind) {
   Timings timings =
       gpu ? estimate_timings(model, 6e14, 2.5e12) : estimate_timings(model, 6e10, 1e10);
   timings.network.within_node = {.latency = 2e-5, .bandwidth = gpu ? 5e10 : 5e9};
+  timings.network.ordered_launches = gpu;
   return timings;
 }
 
@@ -43,7 +44,8 @@ Network measure_network(ProcessGroup& group, const Compute& compute, const Model
   if (links.empty()) return {};
   const std::optional<Connection> within = median_connection(links, true, bytes);
   const std::optional<Connection> between = median_connection(links, false, bytes);
-  Network network{.within_node = within ? *within : between.value()};
+  Network network{.within_node = within ? *within : between.value(),
+                  .ordered_launches = compute.on_gpu()};
   if (between) {
     network.between_nodes = *between;
     network.ranks_per_node = std::ranges::find(links, false, &LinkRates::same_host)->from + 1;

@@ -8,6 +8,7 @@ target_sources(stagecraft_scheduler PRIVATE
   offload/periods.cpp
   offload/policies.cpp
   order.cpp
+  pacing.cpp
   plan.cpp
   step_end.cpp
   transfers.cpp

@@ -60,7 +60,13 @@ void add_step_end(Graph& graph, const Plan& plan, const Placement& placement);
 
 // Estimates each node's times, and gives the nodes by phase and start, each after those it depends
 // on.
-std::vector<int> global_order(Graph& graph);
+std::vector<int> global_order(Graph& graph, const Plan& plan, const Workload& workload);
+
+// Under ordered launches, a transfer that is issued behind a queue of reductions waits for all but
+// the last of them. This moves the estimated start of each reduction past every transfer that is
+// due before the reductions ahead of it will have ended. `order` has the nodes by start.
+void pace_reductions(Graph& graph, const std::vector<int>& order, const Plan& plan,
+                     const Workload& workload);
 
 // Each rank's part of the order, with a wait for each of its own nodes that another depends on.
 std::vector<Program> project(const Graph& graph, const std::vector<int>& order);

@@ -96,7 +96,7 @@ Plan lower(const Table& table, const std::vector<int>& split, const Workload& wo
   lowering::Graph graph = lowering::expand(table, split, placement, workload, plan);
   lowering::add_transfers(graph, plan.links, workload);
   lowering::add_step_end(graph, plan, placement);
-  plan.programs = lowering::project(graph, lowering::global_order(graph));
+  plan.programs = lowering::project(graph, lowering::global_order(graph, plan, workload));
   for (int rank = 0; rank < table.ranks(); ++rank) {
     lowering::fit_in_memory(plan, rank, table.rows[rank], workload, options, graph.value_bytes);
     // A prefix is issued while the step before still runs, which only the compute stream outwaits.

@@ -7,8 +7,9 @@
 #include "scheduler/lowering/graph.h"
 
 namespace stagecraft::lowering {
+namespace {
 
-std::vector<int> global_order(Graph& graph) {
+std::vector<int> topological_order(const Graph& graph) {
   const int count = static_cast<int>(graph.nodes.size());
   std::vector<std::vector<int>> followers(count);
   std::vector<std::size_t> unmet(count);
@@ -18,21 +19,39 @@ std::vector<int> global_order(Graph& graph) {
     if (unmet[node] == 0) order.push_back(node);
     for (const int earlier : graph.nodes[node].after) followers[earlier].push_back(node);
   }
-
-  const auto work_of = [&](int node) -> Instruction& { return graph.nodes[node].instruction; };
   for (std::size_t next = 0; next < order.size(); ++next) {
-    const int node = order[next];
-    work_of(node).end = work_of(node).start + graph.nodes[node].seconds;
-    for (const int follower : followers[node]) {
-      work_of(follower).start = std::max(work_of(follower).start, work_of(node).end);
+    for (const int follower : followers[order[next]]) {
       if (--unmet[follower] == 0) order.push_back(follower);
     }
   }
   if (std::ssize(order) != count) throw std::logic_error("a table with a cycle reached lowering");
+  return order;
+}
 
-  // No node sorts before one it depends on, and ties keep their topological order.
+// Starts each node once those it depends on have ended, and no earlier than it started before.
+// `order` is topological, and stays so, since ties keep their places.
+void sort_by_start(Graph& graph, std::vector<int>& order) {
+  const auto work_of = [&](int node) -> Instruction& { return graph.nodes[node].instruction; };
+  for (const int node : order) {
+    Instruction& work = work_of(node);
+    for (const int earlier : graph.nodes[node].after) {
+      work.start = std::max(work.start, work_of(earlier).end);
+    }
+    work.end = work.start + graph.nodes[node].seconds;
+  }
   std::ranges::stable_sort(
       order, {}, [&](int node) { return std::pair(work_of(node).phase, work_of(node).start); });
+}
+
+}  // namespace
+
+std::vector<int> global_order(Graph& graph, const Plan& plan, const Workload& workload) {
+  std::vector<int> order = topological_order(graph);
+  sort_by_start(graph, order);
+  if (workload.network.ordered_launches) {
+    pace_reductions(graph, order, plan, workload);
+    sort_by_start(graph, order);
+  }
   return order;
 }
 

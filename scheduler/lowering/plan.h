@@ -41,7 +41,7 @@ enum class Action : std::uint8_t {
 enum class OptimizerSync : std::uint8_t { barrier, post_validate };
 
 // Post-validation cuts the global order into these parts, so that the next step's prefix can be
-// issued before this one's verdict. Under a barrier, all of a step is its body.
+// issued before this one's verdict is known. Under a barrier, all of a step is its body.
 enum class Phase : std::uint8_t {
   prefix,   // the forwards that need no backward before them
   body,     // the other ops, the reductions, and the guess at the next weights

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "scheduler/costs.h"
+#include "scheduler/simulation/machine.h"
 
 namespace stagecraft {
 
@@ -31,6 +32,7 @@ struct Workload {
   std::vector<Layer> layers;
   std::int64_t residual_bytes = 0;  // what passes between layers, in either direction
   double hop_seconds = 0;           // to move that between ranks
+  Network network;                  // by which reductions are paced
 
   std::vector<std::int64_t> group_sizes;  // in elements
   std::int64_t weight_element_bytes = 4;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <limits>
 
 // What a step costs beside its layers, in seconds and bytes. By default all of it is free.
@@ -9,9 +10,12 @@ inline constexpr double kUnlimited = std::numeric_limits<double>::infinity();
 
 struct Connection {
   double latency = 0;
-  double bandwidth = kUnlimited;  // of a rank's port, in each direction
+  double bandwidth = kUnlimited;          // of a rank's port, in each direction
+  double message_bandwidth = kUnlimited;  // what the thread blocks of one message can move
 
-  double seconds(double bytes) const { return latency + bytes / bandwidth; }
+  double seconds(double bytes) const {
+    return latency + bytes / std::min(bandwidth, message_bandwidth);
+  }
   bool operator==(const Connection&) const = default;
 };
 
@@ -25,6 +29,10 @@ struct Network {
   // Where the cores that compute also move the messages, what one takes from a running op.
   double compute_per_message = 0;  // at both ends
   double compute_per_byte = 0;     // at the receiver, which makes the copy
+
+  // NCCL's rule: a rank's transfers and reductions start in the order of its program, whatever
+  // their streams. MPI between CPU ranks has no such rule.
+  bool ordered_launches = true;
 
   int node_of(int rank) const { return rank / ranks_per_node; }
   const Connection& between(int from, int to) const {

@@ -31,7 +31,13 @@ struct Rank {
   std::map<int, Lane> lanes;   // by stream
   std::vector<double> starts;  // by instruction
   std::vector<double> ends;
+  std::queue<int> launches;  // the instructions that must start in order, and have yet to
 };
+
+bool communicates(const Instruction& instruction) {
+  return instruction.stream >= kFirstLinkStream ||
+         (instruction.stream == kReductionStream && instruction.action != Action::publish);
+}
 
 class Simulator {
  public:
@@ -50,6 +56,7 @@ class Simulator {
       rank.starts = rank.ends = std::vector<double>(instructions.size(), kNotYet);
       for (int at = 0; at < std::ssize(instructions); ++at) {
         rank.lanes[instructions[at].stream].instructions.push_back(at);
+        if (is_ordered(instructions[at])) rank.launches.push(at);
       }
     }
   }
@@ -79,19 +86,36 @@ class Simulator {
     return ranks_[rank].program->instructions[lane.instructions[lane.done]];
   }
 
+  bool is_ordered(const Instruction& instruction) const {
+    return network_.ordered_launches && communicates(instruction);
+  }
+
+  // A launch may release the next one, on a stream that the loop has passed.
   void start_ready(int rank) {
-    const auto ended = [&](int earlier) { return ranks_[rank].ends[earlier] != kNotYet; };
-    for (auto& [stream, lane] : ranks_[rank].lanes) {
-      if (lane.busy || lane.done == lane.instructions.size()) continue;
-      const Instruction& instruction = current(rank, lane);
-      if (!std::ranges::all_of(instruction.waits, ended)) continue;
-      lane.busy = true;
-      ranks_[rank].starts[lane.instructions[lane.done]] = now_;
-      if (instruction.action == Action::sum_totals) {
-        join_totals();
-      } else {
-        post(rank, lane, instruction);
-      }
+    std::size_t unlaunched = 0;
+    do {
+      unlaunched = ranks_[rank].launches.size();
+      for (auto& [stream, lane] : ranks_[rank].lanes) start_if_ready(rank, lane);
+    } while (ranks_[rank].launches.size() < unlaunched);
+  }
+
+  void start_if_ready(int rank, Lane& lane) {
+    if (lane.busy || lane.done == lane.instructions.size()) return;
+    Rank& state = ranks_[rank];
+    const int index = lane.instructions[lane.done];
+    const Instruction& instruction = current(rank, lane);
+    const auto ended = [&](int earlier) { return state.ends[earlier] != kNotYet; };
+    if (!std::ranges::all_of(instruction.waits, ended)) return;
+    if (is_ordered(instruction)) {
+      if (state.launches.front() != index) return;
+      state.launches.pop();
+    }
+    lane.busy = true;
+    state.starts[index] = now_;
+    if (instruction.action == Action::sum_totals) {
+      join_totals();
+    } else {
+      post(rank, lane, instruction);
     }
   }
 

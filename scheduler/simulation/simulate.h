@@ -7,6 +7,7 @@ namespace stagecraft {
 
 // Times one training step of every replica by the executor's rules, on all streams and from time 0:
 // - A stream runs its instructions in order, each once its waits are over.
+// - Under ordered launches, one that communicates also waits until the rank's last such has begun.
 // - A message leaves when both its ends have reached it, and holds both streams until it arrives.
 // - Summing gradients on another stream delays the op that is running by as much. A copy to or
 //   from a tier delays it by what its channel says.

@@ -42,7 +42,7 @@ void Traffic::share_ports(double now) {
       next_change_ = std::min(next_change_, flight.flows_from);
       continue;
     }
-    double rate = kUnlimited;
+    double rate = network_.between(flight.delivery.from, flight.delivery.to).message_bandwidth;
     for (const Port* port : ports_of(flight.delivery)) {
       rate = std::min(rate, port->bandwidth / port->flows);
     }

@@ -15,7 +15,8 @@ struct Delivery {
 };
 
 // The messages in flight. Each waits out its latency and then flows. A port divides its bandwidth
-// equally among the flows through it, and a flow moves at the least of its shares.
+// equally among the flows through it, and a flow moves at the least of its shares, or at the most
+// that one message can.
 class Traffic {
  public:
   Traffic(const Network& network, int ranks);

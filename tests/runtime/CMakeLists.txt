@@ -1,6 +1,6 @@
 stagecraft_tests(runtime
-  SOURCES data_test.cpp disk_test.cpp faults_test.cpp layout_test.cpp manifest_test.cpp
-          placement_test.cpp text_test.cpp
+  SOURCES channels_test.cpp data_test.cpp disk_test.cpp faults_test.cpp launch_order_test.cpp
+          layout_test.cpp manifest_test.cpp placement_test.cpp text_test.cpp
   LIBRARIES stagecraft_runtime stagecraft_test_support
   ON_DEVICES)
 

@@ -30,6 +30,44 @@ TEST(Lowering, RandomTablesNeitherDeadlockNorRace) {
   }
 }
 
+// The most reductions that any rank issues before one of its transfers.
+int reductions_before_a_transfer(const Plan& plan) {
+  int most = 0;
+  for (const Program& program : plan.programs) {
+    int issued = 0;
+    for (const Instruction& step : program.instructions) {
+      if (step.stream == kReductionStream) ++issued;
+      if (step.peer >= 0) most = std::max(most, issued);
+    }
+  }
+  return most;
+}
+
+// The first reduction starts at once, so it holds nothing up.
+TEST(Lowering, NoTransferFollowsAQueueOfSlowReductions) {
+  int unpaced = 0;
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
+    const Table table = random_table(seed, 2 + seed % 4, 8, 5, seed % 2 == 0);
+    std::vector<int> split;
+    for (int stage = 0; stage <= table.stages; ++stage) split.push_back(2 * stage);
+    Workload workload = workload_with(split.back(), seed);
+    const auto plan_on = [&](const Network& network) {
+      workload.network = network;
+      return lower(table, split, workload, 1 + seed % 3, Purpose::train,
+                   {.sync = seed % 5 < 2 ? OptimizerSync::post_validate : OptimizerSync::barrier});
+    };
+    EXPECT_LE(reductions_before_a_transfer(plan_on({.within_node = {.bandwidth = 1e-3}})), 1);
+    EXPECT_LE(reductions_before_a_transfer(plan_on({})), 1) << "on an unknown network";
+    unpaced = std::max(unpaced, reductions_before_a_transfer(plan_on({.ordered_launches = false})));
+
+    const Plan interleaved = plan_on({.within_node = {.bandwidth = 50}});
+    ASSERT_TRUE(completes_in_single_file(interleaved));
+    check_memory(interleaved, workload);
+  }
+  EXPECT_GT(unpaced, 1);
+}
+
 TEST(Lowering, OneFOneBHoldsNoMoreForMoreMicrobatchesAndGPipeDoes) {
   const auto arena = [](const char* name, int microbatches) {
     return lowered(make_schedule(name, {.ranks = 4, .microbatches = microbatches}), 0)

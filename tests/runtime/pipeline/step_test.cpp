@@ -1,10 +1,13 @@
 // What a step does with memory, the host and the streams.
 
+#include <gmock/gmock.h>
+
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <new>
 
+#include "runtime/profile/layer_times.h"
 #include "runtime/profile/step_history.h"
 #include "runtime/training/trainer.h"
 #include "tests/emulator/control.h"
@@ -148,6 +151,38 @@ TEST_P(EmulatedStep, ComputeGoesOnBesideATransferThatIsHeldBack) {
   const std::int64_t one_forward = computed_while_held(1);
   EXPECT_EQ(one_forward > 0, world().rank() == 0);
   EXPECT_EQ(computed_while_held(2), 2 * one_forward);
+}
+
+// Reductions use the one communicator of all four ranks.
+TEST_P(EmulatedStep, AllLayersRunWhileTheReductionsAreHeldBack) {
+  Rig rig(world(), *engine_, *model_, {.schedule = "1f1b", .replicas = 2, .microbatches = 2});
+  emulator::hold_transfers(true, /*least_members=*/4);
+  rig.start();
+  rig.pipeline().await_enqueued();
+  for (int round = 0; round < 100; ++round) {  // each moves some message on, until none can
+    emulator::run_until_stalled();
+    world().barrier();
+  }
+  const Activity activity = rig.pipeline().activity().value_or(Activity{});
+  emulator::hold_transfers(false);
+  EXPECT_EQ(activity.what, "waiting to start take norm, for sum totals");
+  EXPECT_TRUE(std::isfinite(rig.finish().gradient_norm));
+}
+
+TEST_P(EmulatedStep, MemoryThatNcclTakesIsNotCountedAsFree) {
+  Layout layout = make_layout(*model_, {.ranks = world().size(), .microbatches = 1},
+                              typical_timings(*model_, DeviceKind::cuda));
+  // Ranks that share a GPU would have just enough together, but for the communicators.
+  const std::vector<std::string> pools = world().all_gather(compute_->memory_pool);
+  const std::int64_t share =
+      compute_->device->free_bytes() / std::ranges::count(pools, compute_->memory_pool);
+  for (int rank = 0; rank < world().size(); ++rank) {
+    layout.plan.programs[rank].arena_bytes +=
+        share - (1 << 20) - planned_bytes(*model_, layout, rank);
+  }
+  require_memory(world(), *compute_, planned_bytes(*model_, layout, world().rank()));
+  EXPECT_THAT([&] { Pipeline(world(), *engine_, *model_, layout, LivelyWeights()); },
+              testing::ThrowsMessage<AgreedFailure>(testing::HasSubstr("is free")));
 }
 
 TEST_P(EmulatedStep, EndsEvenIfAllStreamsShareOneQueue) {

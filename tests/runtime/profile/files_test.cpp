@@ -20,7 +20,7 @@ Profile some_profile() {
                   .ranks = 4,
                   .timings = estimate_timings(Model(kConfig, kShape), 3e12, 7e11),
                   .rates = {1e12, 2e11, 3e10, 4e10}};
-  profile.timings.network = {{1e-5 / 3, 2e11}, {3e-5, 4e10}, 5e10, 2, 6e-6, 7e-11};
+  profile.timings.network = {{1e-5 / 3, 2e11, 6e10}, {3e-5, 4e10}, 5e10, 2, 6e-6, 7e-11};
   return profile;
 }
 
@@ -116,6 +116,23 @@ TEST_F(Files, HardwareGivesARooflineForAnyModel) {
   EXPECT_DOUBLE_EQ(mlp_w(DType::bf16), 2 * 128 * weights / 2e14 + 8 * weights / 5e11 + 1e-5);
   EXPECT_DOUBLE_EQ(mlp_w(DType::fp32), 2 * 128 * weights / 5e13 + 8 * weights / 5e11 + 1e-5);
   EXPECT_EQ(timings_on(hardware, Model(kConfig, kShape)).layers[0][1], 0);  // the embedding's B
+}
+
+TEST_F(Files, LaunchesAreOrderedUnlessCoresMoveTheMessagesOrTheFileSaysOtherwise) {
+  const auto ordered_with = [&](const std::string& field) {
+    return find_hardware(edited(kHardware, "\"ranks_per_node", field + "\"ranks_per_node"))
+        .network.ordered_launches;
+  };
+  EXPECT_TRUE(ordered_with(""));
+  EXPECT_FALSE(ordered_with(R"("compute_per_byte": 1e-10, )"));
+  EXPECT_FALSE(ordered_with(R"("launches": "free", )"));
+}
+
+TEST(Hardware, ALinkMovesWhatItsThreadBlocksCan) {
+  const Network network = find_hardware("h100").network;
+  EXPECT_DOUBLE_EQ(network.within_node.seconds(40e6), 10e-6 + 1e-3);  // 4 blocks of 10 GB/s
+  EXPECT_EQ(network.within_node.bandwidth, 160e9);
+  EXPECT_DOUBLE_EQ(network.between_nodes.seconds(40e6), 20e-6 + 1e-3);  // the port is the limit
 }
 
 TEST_F(Files, DamagedHardwareIsRefusedByField) {

@@ -117,6 +117,58 @@ TEST(Simulate, ReplicasContendForANodesBandwidth) {
   EXPECT_EQ(step.span(0, "reduce gradients").end, 70 + 400);
 }
 
+// Each stage has three layers. A reduction takes 200 s, and a hop 8.
+Case three_layers_a_stage(const std::string& schedule, int microbatches) {
+  Case step(schedule, 2, microbatches);
+  step.replicas = 2;
+  step.network = {.within_node = {0, 1}, .between_nodes = {0, 1}, .ranks_per_node = 2};
+  step.workload.layers.clear();
+  for (int& edge : step.split) edge *= 3;
+  for (int layer = 0; layer < step.split.back(); ++layer) {
+    step.workload.layers.push_back({.groups = {layer}, .seconds = {10, 20, 30}});
+  }
+  step.workload.group_sizes.assign(step.split.back(), 100);
+  step.workload.network = step.network;
+  return step;
+}
+
+TEST(Simulate, ALaunchWaitsForTheRanksLastOneToStart) {
+  Case step = three_layers_a_stage("1f1b", 1);
+  step.workload.network.ordered_launches = false;  // so two reductions stand before the send
+  const double backward = 30 + 8 + 30;
+  EXPECT_EQ(step.span(1, "send 1BW0").start, backward + 50 + 200);
+  step.network.ordered_launches = false;
+  EXPECT_EQ(step.span(1, "send 1BW0").start, backward + 50 + 50 + 20);
+}
+
+TEST(Simulate, PacedReductionsHoldNoTransferUp) {
+  for (const char* schedule : {"1f1b", "zb-h1", "zb-v", "interleaved", "looped-bfs", "dualpipe"}) {
+    SCOPED_TRACE(schedule);
+    Case step = three_layers_a_stage(schedule, 4);
+    step.workload.residual_bytes = 0;
+    step.network.ranks_per_node = step.workload.network.ranks_per_node = 4;
+    const double paced = step.summary().makespan;
+    step.replicas = 1;
+    step.network = step.workload.network = {.ordered_launches = false};
+    EXPECT_EQ(paced, step.summary().makespan);
+  }
+}
+
+// The later of a rank's two stages ends early, and its three reductions fit beside the other.
+TEST(Simulate, ReductionsStillRunBetweenTransfers) {
+  const Case step = three_layers_a_stage("looped-bfs", 8);
+  const Program program = step.plan().programs[1];
+  const StepSpans spans = step.spans();
+  const double last_send = step.span(1, "send 1BW7").start;
+  EXPECT_EQ(std::ranges::count_if(spans[1],
+                                  [&](const Span& span) {
+                                    return program.instructions[span.first].action ==
+                                               Action::reduce &&
+                                           span.end < last_send;
+                                  }),
+            3);
+}
+
 TEST(Simulate, ATiedGroupIsReducedBetweenItsHolders) {
   Case step("1f1b", 2, 1);
   step.workload.layers[1].groups = {0};

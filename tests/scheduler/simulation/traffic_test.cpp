@@ -58,5 +58,12 @@ TEST(Traffic, ANodesRanksShareItsBandwidth) {
   EXPECT_THAT(arrivals(network, {{2, 0, 0, 40}, {4, 1, 1, 40}}), ElementsAre(3 + 16, 3 + 16));
 }
 
+TEST(Traffic, OneMessageMovesNoFasterThanItsThreadBlocks) {
+  const Network network{.within_node = {.bandwidth = 10, .message_bandwidth = 4}};
+  EXPECT_THAT(arrivals(network, {{0, 1, 0, 40}, {0, 2, 1, 40}}), ElementsAre(10, 10));
+  EXPECT_THAT(arrivals(network, {{0, 1, 0, 40}, {0, 2, 1, 40}, {0, 3, 2, 40}, {0, 4, 3, 40}}),
+              ElementsAre(16, 16, 16, 16));
+}
+
 }  // namespace
 }  // namespace stagecraft::simulation

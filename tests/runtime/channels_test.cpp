@@ -1,0 +1,78 @@
+#include "runtime/execution/channels.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "scheduler/schedules.h"
+
+namespace stagecraft {
+namespace {
+
+using testing::ElementsAre;
+using testing::FieldsAre;
+using testing::IsEmpty;
+
+// A layer and a group for each stage. The first and the last layer are tied.
+Plan plan_of(const char* schedule, int ranks, int replicas) {
+  const Table table = make_schedule(schedule, {.ranks = ranks, .microbatches = 2 * ranks});
+  std::vector<int> split(table.stages + 1);
+  std::iota(split.begin(), split.end(), 0);
+  Workload workload{.residual_bytes = 8};
+  for (int stage = 0; stage < table.stages; ++stage) {
+    workload.layers.push_back({.groups = {stage % (table.stages - 1)}, .seconds = {1, 1, 1}});
+  }
+  workload.group_sizes.assign(table.stages - 1, 1000);
+  return lower(table, split, workload, replicas, Purpose::train);
+}
+
+// In each round, every channel opens whose members have all come to it.
+int longest_chain_of_openings(const Plan& plan) {
+  std::vector<std::vector<ChannelRoute>> unopened(plan.programs.size() * plan.replicas);
+  for (int rank = 0; rank < std::ssize(unopened); ++rank) unopened[rank] = routes_of(plan, rank, 1);
+
+  int rounds = 0;
+  for (; !std::ranges::all_of(unopened, &std::vector<ChannelRoute>::empty); ++rounds) {
+    std::vector<int> opening;
+    for (int rank = 0; rank < std::ssize(unopened); ++rank) {
+      if (unopened[rank].empty() || unopened[rank][0].ranks[0] != rank) continue;
+      const ChannelRoute& route = unopened[rank][0];
+      const auto has_come = [&](int member) {
+        return !unopened[member].empty() && unopened[member][0].channel == route.channel &&
+               unopened[member][0].ranks == route.ranks;
+      };
+      if (std::ranges::all_of(route.ranks, has_come)) {
+        opening.insert(opening.end(), route.ranks.begin(), route.ranks.end());
+      }
+    }
+    if (opening.empty()) throw std::logic_error("the openings deadlock");
+    for (const int rank : opening) unopened[rank].erase(unopened[rank].begin());
+  }
+  return rounds;
+}
+
+TEST(Channels, TheLongestChainOfOpeningsDoesNotGrowWithTheJob) {
+  for (const char* schedule : {"1f1b", "interleaved", "zb-v", "dualpipe"}) {
+    SCOPED_TRACE(schedule);
+    const int at_64_ranks = longest_chain_of_openings(plan_of(schedule, 8, 8));
+    EXPECT_EQ(longest_chain_of_openings(plan_of(schedule, 8, 128)), at_64_ranks);
+    EXPECT_EQ(longest_chain_of_openings(plan_of(schedule, 32, 2)), at_64_ranks);
+    EXPECT_EQ(at_64_ranks, 5);  // as many as a rank has channels
+  }
+}
+
+TEST(Channels, ARankKnowsOnlyItsOwnPeers) {
+  const Plan plan = plan_of("1f1b", 3, 2);
+  const auto all = ElementsAre(0, 1, 2, 3, 4, 5);
+  EXPECT_THAT(
+      routes_of(plan, 3, 7),
+      ElementsAre(
+          FieldsAre(kReductionStream, all, ElementsAre(0, 2, 5), ElementsAre(0, 2, 5), 7),
+          FieldsAre(kFirstLinkStream, ElementsAre(3, 4), ElementsAre(4), IsEmpty(), 0),
+          FieldsAre(kFirstLinkStream + 1, ElementsAre(3, 4), IsEmpty(), ElementsAre(4), 0)));
+  EXPECT_THAT(routes_of(plan, 4, 7)[0].sends_to, ElementsAre(1));
+}
+
+}  // namespace
+}  // namespace stagecraft
