@@ -15,6 +15,7 @@ std::unique_ptr<Device> open_cpu_device(int threads);
 struct Gpu {
   std::string name;
   std::string uuid;
+  std::string pci_bus_id;  // such as "0000:1b:00.0"
 };
 
 struct GpuSurvey {

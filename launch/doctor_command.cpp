@@ -13,21 +13,11 @@
 namespace stagecraft {
 namespace {
 
-// Such as "0-3,8".
-std::string ranges_of(const std::vector<int>& cores) {
-  std::vector<std::string> ranges;
-  for (std::size_t first = 0, last = 0; first < cores.size(); first = ++last) {
-    while (last + 1 < cores.size() && cores[last + 1] == cores[last] + 1) ++last;
-    ranges.push_back(first == last ? std::to_string(cores[first])
-                                   : fmt::format("{}-{}", cores[first], cores[last]));
-  }
-  return fmt::format("{}", fmt::join(ranges, ","));
-}
-
 std::vector<RankSite> survey_sites(ProcessGroup& group, const Compute& compute) {
   const std::vector<std::string> hosts = group.all_gather(host_name());
   const std::vector<int> host_cores = gather(group, launcher_core_count());
   const std::vector<std::vector<int>> cores = gather_lists(group, own_cores());
+  const std::vector<std::vector<int>> numa_nodes = gather_lists(group, compute.numa_nodes);
   const std::vector<std::string> names = group.all_gather(compute.device->info().name);
   const std::vector<std::string> gpus =
       group.all_gather(compute.on_gpu() ? compute.memory_pool : "");
@@ -40,19 +30,21 @@ std::vector<RankSite> survey_sites(ProcessGroup& group, const Compute& compute) 
   for (int rank = 0; rank < group.size(); ++rank) {
     sites[rank] = {hosts[rank],     host_cores[rank],         cores[rank], names[rank], gpus[rank],
                    libraries[rank], rates[rank].product_flops};
+    sites[rank].numa_nodes = numa_nodes[rank];
   }
   for (const LinkRates& link : links) sites[link.from].link = link;
   return sites;
 }
 
 std::string describe_sites(const std::vector<RankSite>& sites) {
-  std::vector<std::vector<std::string>> rows = {{"rank", "host", "cores", "device", "GPU",
+  std::vector<std::vector<std::string>> rows = {{"rank", "host", "cores", "NUMA", "device", "GPU",
                                                  "matrix product", "to rank", "latency",
                                                  "bandwidth"}};
   for (const RankSite& site : sites) {
     std::vector<std::string> row = {std::to_string(rows.size() - 1),
                                     site.host,
                                     ranges_of(site.cores),
+                                    site.numa_nodes.empty() ? "-" : ranges_of(site.numa_nodes),
                                     site.device,
                                     site.gpu.empty() ? "-" : site.gpu.substr(0, site.gpu.find(' ')),
                                     fmt::format("{:.0f} GFLOP/s", site.product_flops / 1e9)};
@@ -62,7 +54,7 @@ std::string describe_sites(const std::vector<RankSite>& sites) {
     }
     rows.push_back(row);
   }
-  return text_table(rows, 5);
+  return text_table(rows, 6);
 }
 
 class DoctorCommand final : public Command {

@@ -1,5 +1,7 @@
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.0)
 
 stagecraft_library(runtime
   checkpoint/checkpoint.cpp
@@ -41,9 +43,11 @@ stagecraft_library(runtime
   offload/disk_queue.cpp
   offload/drive.cpp
   offload/tiers.cpp
+  placement/binding.cpp
   placement/compute.cpp
   placement/cores.cpp
   placement/gpus.cpp
+  placement/topology.cpp
   placement/traps.cpp
   planning/choice.cpp
   planning/estimates.cpp
@@ -62,7 +66,7 @@ stagecraft_library(runtime
 )
 target_link_libraries(stagecraft_runtime
   PUBLIC stagecraft_planner stagecraft_scheduler stagecraft_comm stagecraft_model stagecraft_tokenizer
-  PRIVATE nlohmann_json::nlohmann_json ${XXHASH_LIBRARY})
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::HWLOC ${XXHASH_LIBRARY})
 target_include_directories(stagecraft_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 # Some builds of xxHash can choose AVX2 at run time, which gives the same sums two or three times as

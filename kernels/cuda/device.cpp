@@ -252,7 +252,9 @@ GpuSurvey survey_gpus() {
   GpuSurvey survey;
   for (int index = 0; index < count; ++index) {
     const cudaDeviceProp properties = cuda::properties_of(index);
-    survey.gpus.push_back({properties.name, cuda::uuid_text(properties.uuid)});
+    survey.gpus.push_back({properties.name, cuda::uuid_text(properties.uuid),
+                           fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID,
+                                       properties.pciBusID, properties.pciDeviceID)});
   }
   return survey;
 }

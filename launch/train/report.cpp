@@ -84,6 +84,7 @@ std::string describe_job(const Job& job, const ModelChoice& choice,
       {"schedule",
        fmt::format("{}, with --split {}{}", job.schedule(), fmt::join(blocks_of(layout.split), ","),
                    layout.plan.replicas > 1 ? "; the first replica is shown" : "")});
+  if (compute.on_gpu()) rows.push_back({"binding", compute.binding});
   rows.insert(rows.end(), further.begin(), further.end());
   for (const std::string& notice : compute.notices) rows.push_back({"note", notice});
   for (const std::string& notice : choice.notices) rows.push_back({"note", notice});

@@ -8,6 +8,7 @@
 
 #include "comm/gather.h"
 #include "kernels/backends.h"
+#include "runtime/placement/binding.h"
 #include "runtime/placement/cores.h"
 #include "runtime/placement/gpus.h"
 #include "runtime/units.h"
@@ -16,6 +17,7 @@ namespace stagecraft {
 namespace {
 
 struct JobSurvey {
+  std::vector<Gpu> own_gpus;
   std::vector<GpuView> ranks;
   std::string why_not_cuda;  // empty if every rank sees a GPU
 };
@@ -28,7 +30,7 @@ JobSurvey survey_job(ProcessGroup& group) {
   const std::vector<std::string> lists = group.all_gather(uuids);
   const std::vector<std::string> reasons = group.all_gather(own.why_none);
 
-  JobSurvey survey;
+  JobSurvey survey{.own_gpus = own.gpus};
   const bool none_has_one = std::ranges::all_of(lists, &std::string::empty);
   for (int rank = 0; rank < group.size(); ++rank) {
     GpuView& view = survey.ranks.emplace_back(GpuView{.host = hosts[rank]});
@@ -42,14 +44,18 @@ JobSurvey survey_job(ProcessGroup& group) {
   return survey;
 }
 
-void open_gpu(Compute& compute, const JobSurvey& survey, const ComputeRequest& request, int rank) {
+GpuAssignment choose_gpus(const JobSurvey& survey, const ComputeRequest& request) {
   if (!survey.why_not_cuda.empty()) {
     throw std::invalid_argument(fmt::format(
         "--device cuda needs a GPU for every rank, but {}; use --device cpu, or a build and a "
         "machine with CUDA",
         survey.why_not_cuda));
   }
-  const GpuAssignment assignment = assign_gpus(survey.ranks, request.sharing);
+  return assign_gpus(survey.ranks, request.sharing);
+}
+
+void open_gpu(Compute& compute, const JobSurvey& survey, const GpuAssignment& assignment,
+              const ComputeRequest& request, int rank) {
   const int index = assignment.indices[rank];
   prepare_nccl_environment(rank, assignment.sharing);
   compute.device = open_cuda_device(index);
@@ -89,20 +95,25 @@ void open_cpu(Compute& compute, const JobSurvey& survey, const ComputeRequest& r
 }  // namespace
 
 Compute open_compute(ProcessGroup& group, const ComputeRequest& request) {
-  const int cores = claim_cores(group);
-  Compute compute{.threads = request.threads.value_or(cores),
-                  .ops = request.ops,
-                  .enabled_paths = request.enabled_paths,
-                  .disabled_paths = request.disabled_paths};
+  Compute compute{.ops = request.ops, .disabled_paths = request.disabled_paths};
   const JobSurvey survey = request.kind == DeviceKind::cpu ? JobSurvey{} : survey_job(group);
   const DeviceKind found = survey.why_not_cuda.empty() ? DeviceKind::cuda : DeviceKind::cpu;
-  group.agree([&] {
-    if (request.kind.value_or(found) == DeviceKind::cuda) {
-      open_gpu(compute, survey, request, group.rank());
-    } else {
-      open_cpu(compute, survey, request);
-    }
-  });
+  if (request.kind.value_or(found) == DeviceKind::cpu) {
+    compute.threads = request.threads.value_or(claim_cores(group, {}));
+    group.agree([&] { open_cpu(compute, survey, request); });
+    return compute;
+  }
+
+  GpuAssignment assignment;
+  group.agree([&] { assignment = choose_gpus(survey, request); });
+  // Before the device is opened, so that the driver's memory and threads are near it too.
+  const GpuBinding binding =
+      bind_to_gpu(group, survey.own_gpus[assignment.indices[group.rank()]].pci_bus_id);
+  compute.threads = request.threads.value_or(binding.threads);
+  compute.binding = binding.description;
+  compute.numa_nodes = binding.numa_nodes;
+  if (!binding.notice.empty()) compute.notices.push_back(binding.notice);
+  group.agree([&] { open_gpu(compute, survey, assignment, request, group.rank()); });
   return compute;
 }
 

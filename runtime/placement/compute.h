@@ -30,8 +30,10 @@ struct Compute {
   OpsOptions ops;
   std::vector<std::string> enabled_paths;
   std::vector<std::string> disabled_paths;
-  std::string memory_pool;  // equal on ranks that draw on the same memory
-  std::string description;  // what was chosen, and why
+  std::string memory_pool;      // equal on ranks that draw on the same memory
+  std::string description;      // what was chosen, and why
+  std::string binding;          // the cores and NUMA nodes of GPU ranks
+  std::vector<int> numa_nodes;  // of a GPU rank's host memory
   std::vector<std::string> notices;
 
   bool on_gpu() const { return device->info().kind == DeviceKind::cuda; }

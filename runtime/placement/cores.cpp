@@ -1,5 +1,7 @@
 #include "runtime/placement/cores.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -9,6 +11,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
+#include <optional>
 #include <set>
 
 #include "comm/gather.h"
@@ -52,7 +56,44 @@ int cores_in_quota() {
   return file >> quota >> period && period > 0 ? static_cast<int>(quota / period) : INT_MAX;
 }
 
+const std::vector<int>& allowed_cores(const CoreView& view) {
+  return view.available.empty() ? view.cores : view.available;
+}
+
+std::vector<int> allowed_near_gpu(const CoreView& view) {
+  std::vector<int> cores;
+  std::ranges::set_intersection(allowed_cores(view), view.near_gpu, std::back_inserter(cores));
+  return cores;
+}
+
+// The scheduler thread and NCCL's proxy threads spin, so a far core is better than a shared one.
+std::optional<CoreClaim> claim_near_gpu(const std::vector<CoreView>& ranks, const CoreView& own) {
+  constexpr std::int64_t kAmpleCores = 4;
+  const std::vector<int> near = allowed_near_gpu(own);
+  std::int64_t rivals_before = 0;
+  std::int64_t rivals_after = 0;
+  for (const CoreView& other : ranks) {
+    if (other.host != own.host) continue;
+    if (allowed_cores(other) == allowed_cores(own)) ++rivals_before;
+    if (allowed_near_gpu(other) == near) ++rivals_after;
+  }
+  const std::int64_t before = std::ssize(allowed_cores(own)) / rivals_before;
+  const std::int64_t after = std::ssize(near) / rivals_after;
+  if (after < std::clamp<std::int64_t>(before / 2, 1, kAmpleCores)) return std::nullopt;
+  return CoreClaim{near, static_cast<int>(after)};
+}
+
 }  // namespace
+
+std::string ranges_of(const std::vector<int>& numbers) {
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(numbers[first])
+                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return fmt::format("{}", fmt::join(ranges, ","));
+}
 
 std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
@@ -66,6 +107,7 @@ int launcher_core_count() { return static_cast<int>(cores_of(getppid()).size());
 
 CoreClaim share_cores(const std::vector<CoreView>& ranks, int rank) {
   const CoreView& own = ranks[rank];
+  if (const std::optional<CoreClaim> claim = claim_near_gpu(ranks, own)) return *claim;
   std::set<int> used;
   std::int64_t neighbours = 0;
   std::int64_t place = 0;
@@ -87,12 +129,16 @@ CoreClaim share_cores(const std::vector<CoreView>& ranks, int rank) {
   return {{edge(place), edge(place + 1)}, static_cast<int>(available / neighbours)};
 }
 
-int claim_cores(ProcessGroup& group) {
+int claim_cores(ProcessGroup& group, const std::vector<int>& near_gpu) {
   const std::vector<std::string> hosts = group.all_gather(host_name());
   const std::vector<std::vector<int>> cores = gather_lists(group, own_cores());
+  const std::vector<std::vector<int>> available =
+      gather_lists(group, bound_by_default() ? cores_of(getppid()) : std::vector<int>());
+  const std::vector<std::vector<int>> near = gather_lists(group, near_gpu);
   std::vector<CoreView> views(group.size());
-  for (int rank = 0; rank < group.size(); ++rank) views[rank] = {hosts[rank], cores[rank]};
-  if (bound_by_default()) views[group.rank()].available = cores_of(getppid());
+  for (int rank = 0; rank < group.size(); ++rank) {
+    views[rank] = {hosts[rank], cores[rank], available[rank], near[rank]};
+  }
 
   const CoreClaim claim = share_cores(views, group.rank());
   if (claim.cores != cores[group.rank()]) move_all_threads(claim.cores);

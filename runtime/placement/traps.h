@@ -18,6 +18,7 @@ struct RankSite {
   std::string libraries;
   double product_flops = 0;
   std::optional<LinkRates> link;  // to the next rank
+  std::vector<int> numa_nodes;    // of a GPU rank's host memory
 };
 
 // A warning for each known way in which a launch goes slowly or wrongly, naming the first rank that

@@ -4,7 +4,9 @@
 #include <fstream>
 #include <future>
 
+#include "runtime/placement/cores.h"
 #include "tests/launch/train_fixture.h"
+#include "tests/support/host_xml.h"
 
 namespace stagecraft::test {
 namespace {
@@ -91,6 +93,48 @@ TEST_F(Cluster, AStoppedRankEndsTheJobAndIsNamed) {
     EXPECT_EQ(outcome.exit_code, 1);
     EXPECT_THAT(outcome.err, testing::ContainsRegex("rank " + rank + " on [^ ]+ fell silent"));
   }
+}
+
+// Unpolled, the error would end the job as the emulator's deadlock, with another code and text.
+TEST_F(Cluster, ANetworkErrorEndsTheJobWithNcclsMessage) {
+  if (!has_program("stagecraft-emulated")) GTEST_SKIP() << "this build has no CUDA";
+  const Words training = command() + Words{"--data", "synthetic", "--microbatches", "8"};
+  // Rank 1's first launch is part of the warm-up, and its 30th of the second step.
+  for (const auto& [words, launch] :
+       {std::pair{training, "1"}, {training, "30"}, {{"doctor"}, "2"}}) {
+    const Outcome outcome =
+        run_program("stagecraft-emulated", 2, words,
+                    {"STAGECRAFT_EMULATOR_PATIENCE=15",
+                     std::string("STAGECRAFT_EMULATED_NETWORK_ERROR=") + launch});
+    EXPECT_EQ(outcome.exit_code, 1) << outcome.err;
+    EXPECT_THAT(outcome.err,
+                HasSubstr("on rank 1: NCCL failed between ranks 0 and 1: remote process "
+                          "exited or there was a network error. the emulated network "
+                          "lost a connection"));
+    EXPECT_EQ(count_of("step 1/3", outcome.out), launch == std::string("30") ? 1 : 0);
+  }
+}
+
+// hwloc is told that the cores of this test lie in two packages, with GPU 0 on the second.
+TEST_F(Cluster, ARankMovesToTheCoresOfItsGpuAndSaysSo) {
+  if (!has_program("stagecraft-emulated")) GTEST_SKIP() << "this build has no CUDA";
+  const std::vector<int> cores = own_cores();
+  if (cores.size() < 2) GTEST_SKIP() << "this needs two cores";
+  const std::vector<int> far(cores.begin(), cores.begin() + std::ssize(cores) / 2);
+  const std::vector<int> near(cores.begin() + std::ssize(far), cores.end());
+  const auto report_with = [&](const std::string& pci_bus_id) {
+    const std::string host = host_xml({{.cores = far}, {.cores = near, .device = pci_bus_id}});
+    return run_program(
+               "stagecraft-emulated", 0, command() + Words{"--data", "synthetic", "--dry-run"},
+               {"HWLOC_THISSYSTEM=1", "HWLOC_XMLFILE=" + folder.write("host.xml", host).string()})
+        .out;
+  };
+  EXPECT_THAT(
+      report_with("e000:00:00.0"),
+      testing::ContainsRegex("rank 0 on cores? " + ranges_of(near) + ", NUMA nodes? [0-9]"));
+  EXPECT_THAT(report_with("0000:01:00.0"),
+              testing::AllOf(HasSubstr("rank 0 on cores " + ranges_of(cores) + ", NUMA"),
+                             HasSubstr("none is known to be nearer")));
 }
 
 TEST_F(Cluster, RanksWithDifferentSettingsAreRefused) {
