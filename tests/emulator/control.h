@@ -19,10 +19,11 @@ struct Counters {
   std::int64_t host_synchronizations = 0;  // calls that may block until the device has caught up
   std::int64_t kernel_launches = 0;
   std::int64_t matmuls = 0;
-  std::int64_t transfers = 0;        // NCCL launches; a group is one
-  std::int64_t shared_accesses = 0;  // by a warp, as given to `note_shared_access`
-  std::int64_t bank_conflicts = 0;   // the extra passes that those took
-  std::int64_t computed = 0;         // kernels and matmuls that have finished
+  std::int64_t transfers = 0;            // NCCL launches; a group is one
+  std::int64_t shared_accesses = 0;      // by a warp, as given to `note_shared_access`
+  std::int64_t bank_conflicts = 0;       // the extra passes that those took
+  std::int64_t computed = 0;             // kernels and matmuls that have finished
+  std::int64_t transfers_since_sum = 0;  // NCCL launches after the latest all-reduce
 };
 Counters counters();
 

@@ -180,6 +180,8 @@ ncclResult_t submit_unless_grouped() {
   }
   launch->meets_network_error = ++launches == settings().failing_launch && current_device() == 1;
   count(&Counters::transfers);
+  count(&Counters::transfers_since_sum,
+        launch->afterwards.empty() ? 1 : -counters().transfers_since_sum);
   cudaStream_t stream = launch->stream;
   enqueue(stream, "a launch of NCCL", std::move(launch));
   return ncclSuccess;

@@ -11,9 +11,12 @@
 namespace stagecraft::test {
 namespace {
 
-Layout layout_for(ProcessGroup& group, const Model& model, LayoutRequest request) {
+Layout layout_for(ProcessGroup& group, const Engine& engine, const Model& model,
+                  LayoutRequest request) {
   request.ranks = group.size();
-  return make_layout(model, request, typical_timings(model, DeviceKind::cpu));
+  Timings timings = typical_timings(model, DeviceKind::cpu);
+  timings.network.ordered_launches = engine.compute().on_gpu();
+  return make_layout(model, request, timings);
 }
 
 }  // namespace
@@ -43,7 +46,7 @@ Rig::Rig(ProcessGroup& group, Engine& engine, const Model& model, LayoutRequest 
     : group_(group),
       engine_(engine),
       model_(model),
-      layout_(layout_for(group, model, std::move(request))),
+      layout_(layout_for(group, engine, model, std::move(request))),
       shape_(batch_shape_of(model, layout_.plan)),
       loader_(Loader::for_training(Corpus::open({"synthetic"}, model.config().vocab, 1), shape_,
                                    std::nullopt)),

@@ -155,7 +155,8 @@ TEST_P(EmulatedStep, ComputeGoesOnBesideATransferThatIsHeldBack) {
 
 // Reductions use the one communicator of all four ranks.
 TEST_P(EmulatedStep, AllLayersRunWhileTheReductionsAreHeldBack) {
-  Rig rig(world(), *engine_, *model_, {.schedule = "1f1b", .replicas = 2, .microbatches = 2});
+  Rig rig(world(), *engine_, *model_,
+          {.schedule = "1f1b", .replicas = 2, .microbatches = 2, .blocks = {1, 2}});
   emulator::hold_transfers(true, /*least_members=*/4);
   rig.start();
   rig.pipeline().await_enqueued();
@@ -167,6 +168,19 @@ TEST_P(EmulatedStep, AllLayersRunWhileTheReductionsAreHeldBack) {
   emulator::hold_transfers(false);
   EXPECT_EQ(activity.what, "waiting to start take norm, for sum totals");
   EXPECT_TRUE(std::isfinite(rig.finish().gradient_norm));
+}
+
+TEST_P(EmulatedStep, TheNormsSumIsIssuedBeforeTheTransfersOfTheNextPrefix) {
+  Rig rig(world(), *engine_, *model_,
+          {.schedule = "1f1b", .microbatches = 4, .sync = OptimizerSync::post_validate});
+  rig.step_guessing({.lr = 0.01, .max_norm = 0}, /*overflows=*/false, /*has_next=*/true);
+  EXPECT_TRUE(rig.pipeline().is_ahead());
+  const std::vector<Instruction>& program =
+      rig.layout().plan.program_of(world().rank()).instructions;
+  EXPECT_EQ(emulator::counters().transfers_since_sum,
+            std::ranges::count_if(program, [](const Instruction& step) {
+              return step.phase == Phase::prefix && step.peer >= 0;
+            }));
 }
 
 TEST_P(EmulatedStep, MemoryThatNcclTakesIsNotCountedAsFree) {
