@@ -25,6 +25,7 @@ struct Counters {
   std::int64_t shared_accesses = 0;          // by a warp, as given to `note_shared_access`
   std::int64_t bank_conflicts = 0;           // the extra passes that those took
   std::int64_t computed = 0;                 // kernels and matmuls that have finished
+  std::int64_t transfers_since_sum = 0;      // NCCL launches after the latest all-reduce
 };
 Counters counters();
 
@@ -33,8 +34,9 @@ enum class Flaw : std::uint8_t { none, no_algorithm, wrong_results };
 // Gives cuBLASLt's products with this epilogue a flaw, until it is set to Flaw::none.
 void set_flaw(Epilogue epilogue, Flaw flaw);
 
-// While held, this process's NCCL transfers start but move nothing.
-void hold_transfers(bool held);
+// While held, this process's NCCL transfers start but move nothing. Communicators with fewer
+// members go on.
+void hold_transfers(bool held, int least_members = 1);
 // Runs all the work that can run, and returns when the rest waits for a transfer.
 void run_until_stalled();
 
