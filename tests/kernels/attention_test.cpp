@@ -68,6 +68,15 @@ class Attention : public OpTest {
     expect_tensor_cores_where_due(head_size);
   }
 
+  // Gives cuDNN's backward pass room for the scores of so many key heads, where it is in use.
+  void check_with_room_for(double key_heads, const Shape& shape) {
+    SCOPED_TRACE(testing::Message() << "room for " << key_heads << " key heads");
+    options_.score_bytes = key_heads * shape.group * round_up(shape.seq, 64) *
+                           round_up(shape.seq, 128) * size_of(DType::bf16);
+    check_both_ways(shape);
+    EXPECT_EQ(took("cudnn-slices"), key_heads >= 1 && offers("cudnn-slices"));
+  }
+
  private:
   void expect_tensor_cores_where_due(std::int64_t head_size) {
     const bool due =
@@ -140,6 +149,35 @@ TEST_P(Attention, LastPositionsAloneGiveTheirRowsOfTheWhole) {
 }
 
 TEST_P(Attention, ManyHeads) { check_both_ways({3, on_cpu() ? 100 : 5, 5, 24}); }
+
+// Only cuDNN takes slices, and only in bf16.
+class AttentionSlices : public Attention {};
+INSTANTIATE_TEST_SUITE_P(, AttentionSlices,
+                         testing::Values(Setting{{DeviceKind::cuda, DType::bf16}}),
+                         testing::PrintToStringParamName());
+
+TEST_P(AttentionSlices, OfSamples) { check_with_room_for(4, {4, 32, 2, 64}); }
+
+TEST_P(AttentionSlices, OfSamplesWithAShorterLast) { check_with_room_for(5, {3, 32, 2, 32}); }
+
+TEST_P(AttentionSlices, OfKeyHeads) { check_with_room_for(1, {2, 32, 2, 128}); }
+
+TEST_P(AttentionSlices, OfKeyHeadsWithAShorterLast) { check_with_room_for(2, {2, 32, 3, 32}); }
+
+TEST_P(AttentionSlices, OfGroupedHeads) {
+  check_with_room_for(2, {2, 32, 6, 32, 2});
+  check_with_room_for(2, {2, 32, 6, 64, 3});
+}
+
+// The statistics of most slices then start off a 16-byte boundary.
+TEST_P(AttentionSlices, OfAnOddLength) {
+  check_with_room_for(1, {2, 33, 3, 64});
+  check_with_room_for(1, {1, 131, 4, 32, 2});
+}
+
+TEST_P(AttentionSlices, AreNotTakenWhereOneKeyHeadDoesNotFit) {
+  check_with_room_for(0.99, {1, 32, 4, 64, 2});
+}
 
 }  // namespace
 }  // namespace stagecraft::test

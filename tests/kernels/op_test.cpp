@@ -1,10 +1,17 @@
 #include "tests/kernels/op_test.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <iterator>
 #include <utility>
 
 namespace stagecraft::test {
+namespace {
+
+// Under compute-sanitizer, compiling cuDNN's plans would take most of the time.
+bool without_cudnn() { return std::getenv("STAGECRAFT_WITHOUT_CUDNN") != nullptr; }
+
+}  // namespace
 
 std::vector<Setting> all_settings() {
   std::vector<Setting> settings;
@@ -65,11 +72,17 @@ Tensor OpTest::indices(const Values& values) {
       .element_range(1, std::ssize(values));
 }
 
+bool OpTest::offers(const std::string& path) {
+  if (path.starts_with("cudnn") && without_cudnn()) return false;
+  return std::ranges::any_of(make_ops()->fast_paths(), [&](const FastPath& candidate) {
+    return candidate.name == path && candidate.enabled;
+  });
+}
+
 void OpTest::verify_call(const Call& call, const std::vector<Expected>& results) {
   taken_.clear();
-  // Under compute-sanitizer, compiling cuDNN's plans would take most of the time.
   Paths never;
-  if (!on_cpu() && std::getenv("STAGECRAFT_WITHOUT_CUDNN") != nullptr) never = {"cudnn-attention"};
+  if (!on_cpu() && without_cudnn()) never = {"cudnn-attention"};
   std::set<Paths> seen{never};
   std::vector<Paths> waiting{never};
   while (!waiting.empty()) {

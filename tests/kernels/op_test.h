@@ -60,7 +60,7 @@ class OpTest : public testing::TestWithParam<Setting> {
   Tensor indices(const Values& values);
   Values read(const Tensor& tensor) { return download(*stream_, tensor); }
 
-  std::unique_ptr<Ops> make_ops() { return device_->make_ops(*stream_, {}); }
+  std::unique_ptr<Ops> make_ops() { return device_->make_ops(*stream_, options_); }
 
   // Runs the op with each fast path that it takes on and off. Each time, the results must be close
   // to those expected, come out the same after `freeze`, and be all that was written.
@@ -72,6 +72,10 @@ class OpTest : public testing::TestWithParam<Setting> {
 
   // Whether the last `verify` took this fast path.
   bool took(const std::string& path) const { return taken_.contains(path); }
+  // Whether the device has this fast path, and has it on.
+  bool offers(const std::string& path);
+
+  OpsOptions options_;
 
  private:
   using Call = std::function<void(Ops&)>;
