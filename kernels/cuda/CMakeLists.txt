@@ -21,14 +21,16 @@ target_compile_options(stagecraft_cuda PRIVATE
 
 if(STAGECRAFT_HAS_CUDNN AND CUDNN_FRONTEND_INCLUDE_DIR)
   message(STATUS "cuDNN attention: with the frontend in ${CUDNN_FRONTEND_INCLUDE_DIR}")
-  add_library(stagecraft_cudnn OBJECT attention/cudnn.cpp attention/cudnn_graph.cpp)
+  add_library(stagecraft_cudnn OBJECT attention/cudnn.cpp attention/cudnn_graph.cpp
+                                      attention/cudnn_plans.cpp)
   target_link_libraries(stagecraft_cudnn PRIVATE stagecraft_options nvidia_headers fmt::fmt)
   target_include_directories(stagecraft_cudnn SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
   target_compile_definitions(stagecraft_cudnn PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
                              CUDNN_FRONTEND_SKIP_JSON_LIB)
   # The frontend is slow to compile even so, and nearly all of it runs only to build a plan.
   set_source_files_properties(attention/cudnn_graph.cpp PROPERTIES COMPILE_OPTIONS -O0)
-  target_sources(stagecraft_cuda PRIVATE $<TARGET_OBJECTS:stagecraft_cudnn>)
+  target_sources(stagecraft_cuda PRIVATE $<TARGET_OBJECTS:stagecraft_cudnn>
+                                         attention/cudnn_library.cpp)
   target_link_libraries(stagecraft_cuda PRIVATE nvidia_cudnn)
 else()
   message(STATUS "cuDNN attention: left out; it needs cuDNN 9, and the headers from "

@@ -4,19 +4,10 @@
 
 #include <stdexcept>
 
-#include "kernels/cuda/check.h"
 #include "kernels/cuda/device.h"
 
 namespace stagecraft::cuda {
 namespace {
-
-int attribute_of_card(cudaDeviceAttr attribute) {
-  int device = 0;
-  check(cudaGetDevice(&device), "cudaGetDevice");
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, attribute, device), "cudaDeviceGetAttribute");
-  return value;
-}
 
 // NCCL's thread blocks keep their multiprocessors while they wait for a peer. A kernel that has one
 // block for each of the card's multiprocessors would then run in two waves.

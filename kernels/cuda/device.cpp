@@ -227,6 +227,14 @@ std::string explain_no_gpu(cudaError_t status) {
 
 }  // namespace
 
+int attribute_of_card(cudaDeviceAttr attribute) {
+  int device = 0;
+  check(cudaGetDevice(&device), "cudaGetDevice");
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, device), "cudaDeviceGetAttribute");
+  return value;
+}
+
 cudaStream_t native(Stream& stream) { return dynamic_cast<GpuStream&>(stream).handle(); }
 
 }  // namespace stagecraft::cuda

@@ -48,7 +48,7 @@ void FastPaths::note_fallback(Path path, Refusal reason) {
 void FastPaths::enable(std::string_view name) {
   const Path path = named(name);
   if ((path == Path::cudnn_attention || path == Path::cudnn_slices) && !has_cudnn()) {
-    throw std::invalid_argument(fmt::format("{} cannot be enabled: {}", name, kNoCudnn));
+    throw std::invalid_argument(fmt::format("{} cannot be enabled: {}", name, why_no_cudnn()));
   }
   (*this)[path].enabled = true;
 }

@@ -59,7 +59,7 @@ class CudaOps final : public Ops {
   void check_fast_paths(DType dtype, HeadShape heads) override {
     for (const Path path : kPaths) {
       if (!serves(path, dtype, heads.size)) continue;
-      if (path == Path::cudnn_attention && !has_cudnn()) paths_.note_fallback(path, kNoCudnn);
+      if (path == Path::cudnn_attention && !has_cudnn()) paths_.note_fallback(path, why_no_cudnn());
       if (path == Path::cudnn_slices && !paths_[Path::cudnn_attention].enabled) continue;
       if (!paths_[path].enabled) continue;
       paths_[path].failure = failure_of({path, dtype, heads});
@@ -77,10 +77,8 @@ class CudaOps final : public Ops {
   std::string failure_of(const Trial& trial) const {
     const bool sliced = trial.path == Path::cudnn_slices;
     OpsOptions options = options_;
-    if (sliced) {
-      options.nondeterministic = false;
-      options.score_bytes = score_bytes_of_a_key_head(trial);
-    }
+    if (sliced) options.nondeterministic = false;
+    options.score_bytes = sliced ? score_bytes_of_a_key_head(trial) : OpsOptions{}.score_bytes;
     CudaOps fast(device_, stream_, options);
     CudaOps plain(device_, stream_, options_);
     for (const Path path : kPaths) {

@@ -9,8 +9,6 @@
 #include <random>
 #include <vector>
 
-#include "kernels/cuda/attention/slices.h"
-
 namespace stagecraft::cuda {
 namespace {
 
@@ -194,9 +192,20 @@ std::string difference(const Result& fast, const Values& plain, double tolerance
 
 }  // namespace
 
+AttentionShape attention_shape_of(const Trial& trial) {
+  const std::int64_t group = group_of(trial.heads);
+  const std::int64_t key_width = kKeyHeads * trial.heads.size;
+  return {kSamples,
+          kKeyHeads,
+          group,
+          kSeq,
+          trial.heads.size,
+          group * key_width,
+          (group + 2) * key_width};
+}
+
 std::int64_t score_bytes_of_a_key_head(const Trial& trial) {
-  return AttentionShape{.samples = 1, .key_heads = 1, .group = group_of(trial.heads), .seq = kSeq}
-      .score_bytes();
+  return attention_shape_of(trial).score_bytes() / (kSamples * kKeyHeads);
 }
 
 std::string disagreement(const Trial& trial, Ops& fast, Ops& plain, Device& device,

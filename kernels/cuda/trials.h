@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "kernels/cuda/attention/slices.h"
 #include "kernels/cuda/fast_paths.h"
 #include "kernels/device.h"
 
@@ -14,6 +15,8 @@ struct Trial {
   DType dtype;
   HeadShape heads;
 };
+
+AttentionShape attention_shape_of(const Trial& trial);
 
 // With this limit on the scores, the trial's attention has a slice for each key head of each
 // sample.

@@ -28,21 +28,15 @@ std::string_view Attention::try_cudnn(const AttentionForward& op) {
   return taken ? "cudnn" : "";
 }
 
-// cuDNN calls its linear workspace the slower way, so slices come first.
 std::string_view Attention::try_cudnn(const AttentionBackward& op) {
   if (!serves(Path::cudnn_attention, op)) return {};
-  const bool too_many_scores =
-      !options_.nondeterministic && AttentionShape::of(op).score_bytes() > options_.score_bytes;
-  bool sliced = false;
-  const bool taken = paths_.take(Path::cudnn_attention, [&] {
-    sliced = too_many_scores && paths_.take(Path::cudnn_slices, [&] {
-      return cudnn().try_enqueue(op, Slicing::sliced);
-    });
-    return sliced ? Refusal{} : cudnn().try_enqueue(op, Slicing::whole);
-  });
+  const std::optional<Slicing> taken =
+      offer_backward(paths_, AttentionShape::of(op), options_,
+                     [&](Slicing slicing) { return cudnn().try_enqueue(op, slicing); });
   if (!taken) return {};
   if (op.d_qkv_sum) enqueue(context_, ColumnSums{.sums = op.d_qkv_sum, .x = op.d_qkv});
-  return sliced ? "cudnn-slices" : options_.nondeterministic ? "cudnn-nondeterministic" : "cudnn";
+  if (taken == Slicing::sliced) return "cudnn-slices";
+  return options_.nondeterministic ? "cudnn-nondeterministic" : "cudnn";
 }
 
 template <typename Op>

@@ -90,6 +90,15 @@ class Description {
   AttentionShape shape_;
 };
 
+fe::error_t aim_at(fe::graph::Graph& graph, const CudnnCard& card) {
+  // Otherwise the frontend asks a shared CUDA runtime, which the machine may lack.
+  graph.set_sm_version(card.sm_version);
+  if (card.handle != nullptr) return {};
+  const auto properties = std::make_shared<fe::DeviceProperties>();
+  graph.set_device_properties(properties);
+  return properties->deserialize({card.description.begin(), card.description.end()});
+}
+
 fe::error_t plan(fe::graph::Graph& graph, cudnnHandle_t handle, AttentionPass pass) {
   fe::error_t status = graph.validate();
   if (status.is_good()) status = graph.build_operation_graph(handle);
@@ -109,17 +118,18 @@ struct CudnnGraph::Frontend {
   std::unordered_map<std::int64_t, void*> pointers;  // by Id
 };
 
-CudnnGraph::CudnnGraph(cudnnHandle_t handle, const AttentionShape& shape, AttentionPass pass)
-    : handle_(handle), frontend_(std::make_unique<Frontend>()) {
+CudnnGraph::CudnnGraph(const CudnnCard& card, const AttentionShape& shape, AttentionPass pass)
+    : handle_(card.handle), frontend_(std::make_unique<Frontend>()) {
   fe::graph::Graph& graph = frontend_->graph;
+  fe::error_t status = aim_at(graph, card);  // first, since each node copies the graph's settings
   if (pass == AttentionPass::forward) {
     Description(graph, shape).add_forward();
   } else {
     Description(graph, shape).add_backward(pass == AttentionPass::deterministic_backward);
   }
-  fe::error_t status = plan(graph, handle, pass);
+  if (status.is_good()) status = plan(graph, handle_, pass);
   if (status.is_good()) status = graph.get_workspace_size(workspace_bytes_);
-  if (status.is_bad()) refusal_ = "cuDNN has no plan: " + status.get_message();
+  if (status.is_bad()) refusal_ = status.get_message();
 }
 
 CudnnGraph::~CudnnGraph() = default;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "kernels/cuda/attention/slices.h"
@@ -11,6 +12,13 @@
 namespace stagecraft::cuda {
 
 enum class AttentionPass : std::uint8_t { forward, deterministic_backward, backward };
+
+// What plans are made for. Without a handle they cannot run, and cuDNN reads the description.
+struct CudnnCard {
+  int sm_version;  // such as 90
+  cudnnHandle_t handle = nullptr;
+  std::string description;  // cuDNN's device properties, in JSON
+};
 
 // The first element of each tensor of one slice. The forward pass has no gradients.
 struct SlicePointers {
@@ -29,11 +37,11 @@ struct SlicePointers {
 // heuristic's first choice and is never timed, so it depends only on the shape and the card.
 class CudnnGraph {
  public:
-  CudnnGraph(cudnnHandle_t handle, const AttentionShape& shape, AttentionPass pass);
+  CudnnGraph(const CudnnCard& card, const AttentionShape& shape, AttentionPass pass);
   ~CudnnGraph();
 
   // cuDNN's reason, if it has no plan.
-  const std::string& refusal() const { return refusal_; }
+  const std::optional<std::string>& refusal() const { return refusal_; }
   std::int64_t workspace_bytes() const { return workspace_bytes_; }
 
   void enqueue(const SlicePointers& pointers, void* workspace);
@@ -43,7 +51,7 @@ class CudnnGraph {
 
   cudnnHandle_t handle_;
   std::unique_ptr<Frontend> frontend_;
-  std::string refusal_;
+  std::optional<std::string> refusal_;
   std::int64_t workspace_bytes_ = 0;
 };
 

@@ -4,7 +4,9 @@
 
 namespace stagecraft::cuda {
 
-bool has_cudnn() { return false; }
+Refusal why_no_cudnn() {
+  return "this build has no cuDNN; run launch/install-cuda.sh, and build again";
+}
 
 std::unique_ptr<CudnnAttention> open_cudnn(Context& /*context*/, const OpsOptions& /*options*/) {
   throw std::logic_error("this build has no cuDNN; ask has_cudnn() first");

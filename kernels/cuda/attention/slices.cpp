@@ -5,7 +5,7 @@
 namespace stagecraft::cuda {
 namespace {
 
-// The length of the fewest runs of at most `most` that cover `total`, made as equal as possible.
+// The shortest length that covers `total` in as few runs as a length of `most` does.
 std::int64_t run_length(std::int64_t total, std::int64_t most) {
   return ceil_div(total, ceil_div(total, most));
 }

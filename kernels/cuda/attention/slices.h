@@ -35,6 +35,8 @@ struct AttentionShape {
   std::strong_ordering operator<=>(const AttentionShape&) const = default;
 };
 
+enum class Slicing : std::uint8_t { whole, sliced };
+
 struct AttentionSlice {
   AttentionShape shape;
   std::int64_t first_sample = 0;
