@@ -33,10 +33,19 @@ function(emulate_kernels target)
 endfunction()
 
 get_target_property(kernel_sources stagecraft_cuda KERNEL_SOURCES)
-stagecraft_library(cuda_emulated ${kernel_sources} $<TARGET_OBJECTS:stagecraft_cuda_host>
-                   ${PROJECT_SOURCE_DIR}/kernels/cuda/attention/cudnn_stub.cpp)
+stagecraft_library(cuda_emulated ${kernel_sources} $<TARGET_OBJECTS:stagecraft_cuda_host>)
 target_link_libraries(stagecraft_cuda_emulated PUBLIC stagecraft_cuda_host stagecraft_emulator)
 emulate_kernels(stagecraft_cuda_emulated)
+if(TARGET stagecraft_cudnn)
+  target_sources(stagecraft_cuda_emulated PRIVATE $<TARGET_OBJECTS:stagecraft_cudnn>
+                 libraries/cudnn.cpp libraries/cudnn_descriptor.cpp libraries/operation_graph.cpp)
+  set_source_files_properties(libraries/operation_graph.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  # The frontend looks cuDNN's functions up at run time.
+  target_link_options(stagecraft_cuda_emulated INTERFACE "LINKER:--export-dynamic-symbol=cudnn*")
+else()
+  target_sources(stagecraft_cuda_emulated PRIVATE
+                 ${PROJECT_SOURCE_DIR}/kernels/cuda/attention/cudnn_stub.cpp)
+endif()
 
 add_library(stagecraft_emulated_gpu INTERFACE)
 target_link_libraries(stagecraft_emulated_gpu INTERFACE stagecraft_nccl stagecraft_cuda_emulated)
@@ -44,3 +53,6 @@ target_link_libraries(stagecraft_emulated_gpu INTERFACE stagecraft_nccl stagecra
 stagecraft_tests(emulator SOURCES cublaslt_test.cpp kernel_test.cu nccl_test.cpp stream_test.cpp
                  LIBRARIES stagecraft_cuda_emulated)
 emulate_kernels(emulator_test_objects)
+if(TARGET stagecraft_cudnn)
+  target_sources(emulator_test_objects PRIVATE cudnn_test.cpp)
+endif()

@@ -1,6 +1,7 @@
 #include <cstdint>
 #include <tuple>
 
+#include "tests/emulator/cudnn_switch.h"
 #include "tests/kernels/op_test.h"
 
 namespace stagecraft::test {
@@ -83,6 +84,9 @@ class Attention : public OpTest {
         dtype() == DType::bf16 && (head_size == 64 || head_size == 96 || head_size == 128);
     EXPECT_EQ(took("tensor-core-attention"), due);
   }
+
+  // `verify` goes on to our own kernels, as it does on a GPU.
+  emulator::CudnnSwitch cudnn_;
 };
 STAGECRAFT_IN_ALL_SETTINGS(Attention);
 

@@ -1,7 +1,9 @@
 // The whole model on one rank, against automatic differentiation in float64.
 
+#include <algorithm>
 #include <cmath>
 
+#include "tests/emulator/cudnn_switch.h"
 #include "tests/runtime/pipeline/rig.h"
 #include "tests/support/values.h"
 #include "tests/support/world.h"
@@ -109,6 +111,41 @@ TEST_P(Gradients, DriveAClippedUpdateThatDecaysOnlyMatrices) {
 }
 
 STAGECRAFT_ON_ALL_BACKENDS(Gradients);
+
+// With the emulator's cuDNN, or a GPU's own.
+class CudnnGradients : public Gradients {
+ protected:
+  void expect_reference_and_same_bits(const ModelConfig& config, std::string_view backward) {
+    use_model(config, {.samples = 3, .seq = 7});
+    if (!has_cudnn()) GTEST_SKIP() << "cuDNN's attention is off, or takes no slices on this GPU";
+    expect_reference_gradients(2);
+    const Trained alone = train_alone(3);
+    expect_same_bits(train({.schedule = "1f1b", .ranks = 2, .microbatches = 3}), alone);
+    expect_same_bits(train({.schedule = "zb-v", .ranks = 4, .microbatches = 3}), alone);
+    EXPECT_EQ(engine_->ops().attention_kernels().forward, "cudnn");
+    EXPECT_EQ(engine_->ops().attention_kernels().backward, backward);
+  }
+
+  bool has_cudnn() const {
+    return std::ranges::count_if(engine_->ops().fast_paths(), [](const FastPath& path) {
+             return path.name.starts_with("cudnn-") && path.enabled;
+           }) == 2;
+  }
+
+  emulator::CudnnSwitch cudnn_;
+};
+INSTANTIATE_TEST_SUITE_P(On, CudnnGradients,
+                         testing::Values(Backend{DeviceKind::cuda, DType::bf16}),
+                         testing::PrintToStringParamName());
+
+TEST_P(CudnnGradients, MatchAndHaveTheSameBitsOnAnyRanks) {
+  expect_reference_and_same_bits(kSmall, "cudnn");
+}
+
+TEST_P(CudnnGradients, MatchAndHaveTheSameBitsOnSlicesOfGroupedHeads) {
+  compute_->ops.score_bytes = 40 << 10;  // a key head's scores take 32 KiB
+  expect_reference_and_same_bits(kSmallLlama, "cudnn-slices");
+}
 
 }  // namespace
 }  // namespace stagecraft::test
