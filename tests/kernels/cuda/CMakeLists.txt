@@ -12,4 +12,5 @@ add_dependencies(cuda-kernels-tests stagecraft_cuda)
 
 if(TARGET stagecraft_cudnn)
   target_sources(cuda-kernels_test_objects PRIVATE cudnn_test.cpp)
+  add_subdirectory(planning)
 endif()
