@@ -12,7 +12,7 @@ namespace stagecraft::cuda {
 Refusal why_no_cudnn() { return {}; }
 
 // cuDNN compiles its kernels with NVRTC, which opens this library by name and has no search path of
-// its own. The program's path finds it beside cuBLASLt, and it stays loaded.
+// its own. The kernels' library finds it beside cuBLASLt, and it stays loaded.
 void prepare_cudnn_library() {
   const std::string builtins =
       fmt::format("libnvrtc-builtins.so.{}.{}", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
