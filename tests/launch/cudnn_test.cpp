@@ -33,8 +33,8 @@ class TrainWithCudnn : public Train {
 
 TEST_F(TrainWithCudnn, TheEmulatorUsesOurTensorCoreKernelsByDefault) {
   EXPECT_THAT(train_with("", {"--hidden", "64", "--heads", "1"}),
-              HasSubstr("forward: tensor-core; backward: tensor-core"));
-  EXPECT_EQ(summary_["attention"], both("tensor-core"));
+              HasSubstr("forward: tensor-core; backward: warpgroup"));
+  EXPECT_EQ(summary_["attention"], Json({{"forward", "tensor-core"}, {"backward", "warpgroup"}}));
 }
 
 TEST_F(TrainWithCudnn, NamesItAndGivesTheSameLossOnTwoRanks) {
