@@ -53,6 +53,7 @@ stagecraft_library(launch
   train/options.cpp
   train/persistence.cpp
   train/report.cpp
+  train/stored_flags.cpp
   train/time_report.cpp
   zero_bubble_command.cpp
 )

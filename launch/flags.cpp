@@ -105,6 +105,10 @@ std::optional<std::string> Flags::parse(const Words& arguments) const {
                     word, hint(word, flags_, command_)));
   }
 
+  if (copies_ != nullptr) *copies_ = flags_;
+  const auto note_given = [&](std::size_t index) {
+    if (copies_ != nullptr) (*copies_)[index].is_given = true;
+  };
   if (!config_path.empty()) {
     for (const ConfigEntry& entry : read_config_file(config_path, command_)) {
       const auto flag = std::ranges::find_if(
@@ -115,6 +119,7 @@ std::optional<std::string> Flags::parse(const Words& arguments) const {
       }
       if (options[flag - flags_.begin()]->count() > 0) continue;
       assign(*flag, entry.words, fmt::format("{}: {}", entry.place, entry.key));
+      note_given(flag - flags_.begin());
     }
   }
   for (std::size_t index = 0; index < flags_.size(); ++index) {
@@ -123,6 +128,7 @@ std::optional<std::string> Flags::parse(const Words& arguments) const {
     if (words.empty()) continue;
     const bool takes_all = std::holds_alternative<Words*>(flag.target);
     assign(flag, takes_all ? words : Words{words.back()}, flag.name);
+    note_given(index);
   }
   return std::nullopt;
 }

@@ -27,11 +27,18 @@ class Flags {
     std::vector<std::string> choices;
     std::optional<double> minimum;
     std::optional<double> maximum;
+    bool is_stored = false;
+    bool is_given = false;  // only in what `copy_when_parsed` fills
 
     // Numbers are always finite. These rules hold for each element of a list.
     Flag& at_least(double value);
     Flag& at_most(double value);
     Flag& one_of(std::vector<std::string> names);
+    // The flag belongs to a training run: checkpoints store it, and a resume inherits it.
+    Flag& stored() {
+      is_stored = true;
+      return *this;
+    }
   };
 
   Flags(std::string command, std::string summary);
@@ -43,6 +50,9 @@ class Flags {
   // Sets the variables, or throws std::invalid_argument. Returns the help text instead, if asked.
   std::optional<std::string> parse(const std::vector<std::string>& arguments) const;
 
+  // `parse` will put a copy of every flag there, which says whether it was given.
+  void copy_when_parsed(std::vector<Flag>* copies) { copies_ = copies; }
+
   // Each flag's value as text, by its name.
   std::map<std::string, std::string> values() const;
 
@@ -51,6 +61,7 @@ class Flags {
   std::string summary_;
   std::string section_ = "Options";
   std::vector<Flag> flags_;
+  std::vector<Flag>* copies_ = nullptr;
 };
 
 }  // namespace stagecraft

@@ -32,7 +32,8 @@ std::int64_t bytes_in(const char* flag, const std::string& text) {
 void RecomputeFlag::declare(Flags& flags) {
   flags
       .add("--recompute", &level_, "before B, redo norms and activation functions, or whole layers")
-      .one_of({kRecomputeNames.begin(), kRecomputeNames.end()});
+      .one_of({kRecomputeNames.begin(), kRecomputeNames.end()})
+      .stored();
 }
 
 Recompute RecomputeFlag::resolve() const {

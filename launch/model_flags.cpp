@@ -8,8 +8,10 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "model/files/hugging_face.h"
 #include "model/tokenizer/tokenizer.h"
 #include "runtime/checkpoint/saved_model.h"
+#include "runtime/checkpoint/saved_run.h"
 
 namespace stagecraft {
 namespace {
@@ -47,33 +49,47 @@ std::int64_t ModelChoice::microbatch_size_on(DeviceKind device) const {
 void ModelFlags::declare(Flags& flags) {
   constexpr double kLargest = 1 << 24;
   flags.section("Model");
-  flags.add("--model", &model_,
-            fmt::format("a Hugging Face folder, a checkpoint, or one of {}; by default the first",
-                        preset_names()));
-  flags.add("--layers", &layers_, "transformer blocks, in place of the preset's").at_least(1);
-  flags.add("--hidden", &hidden_, "hidden size").at_least(1).at_most(kLargest);
-  flags.add("--heads", &heads_, "attention heads").at_least(1);
-  flags.add("--vocab", &vocab_, "vocabulary size").at_least(1);
+  flags
+      .add("--model", &model_,
+           fmt::format("a Hugging Face folder, a checkpoint, or one of {}; by default the first",
+                       preset_names()))
+      .stored();
+  flags.add("--layers", &layers_, "transformer blocks, in place of the preset's")
+      .at_least(1)
+      .stored();
+  flags.add("--hidden", &hidden_, "hidden size").at_least(1).at_most(kLargest).stored();
+  flags.add("--heads", &heads_, "attention heads").at_least(1).stored();
+  flags.add("--vocab", &vocab_, "vocabulary size").at_least(1).stored();
   flags.add("--mlp-width", &mlp_width_, "by default in the preset's proportion to the hidden size")
-      .at_least(1);
+      .at_least(1)
+      .stored();
   flags.add("--family", &family_, "the kind of block; by default the preset's")
-      .one_of({"gpt2", "llama"});
-  flags.add("--kv-heads", &kv_heads_, "Llama's heads of keys and values").at_least(1);
+      .one_of({"gpt2", "llama"})
+      .stored();
+  flags.add("--kv-heads", &kv_heads_, "Llama's heads of keys and values").at_least(1).stored();
   flags.add("--head-size", &head_size_, "Llama's; by default the hidden size over the heads")
-      .at_least(1);
-  flags.add("--rope-theta", &rope_theta_, "the base of Llama's rotary frequencies").at_least(1);
+      .at_least(1)
+      .stored();
+  flags.add("--rope-theta", &rope_theta_, "the base of Llama's rotary frequencies")
+      .at_least(1)
+      .stored();
   flags.add("--head", &head_, "whether the head uses the embedding's weights")
-      .one_of({"tied", "untied"});
-  flags.add("--tokenizer", &tokenizer_,
-            "a folder or tokenizer.json, or `bytes`; by default the model folder's, or bytes");
+      .one_of({"tied", "untied"})
+      .stored();
+  flags
+      .add("--tokenizer", &tokenizer_,
+           "a folder or tokenizer.json, or `bytes`; by default the model folder's, or bytes")
+      .stored();
   flags.add("--seq", &seq_, "tokens in a sample; by default the preset's, or a folder's up to 2048")
       .at_least(1)
-      .at_most(kLargest);
+      .at_most(kLargest)
+      .stored();
   flags
       .add("--microbatch-size", &microbatch_size_,
            "samples in a microbatch; by default up to 16k tokens on a GPU, and 1 or 2 on a CPU")
       .at_least(1)
-      .at_most(kLargest);
+      .at_most(kLargest)
+      .stored();
 }
 
 ModelChoice ModelFlags::resolve() const {
@@ -87,7 +103,52 @@ ModelChoice ModelFlags::resolve() const {
                     "on this machine; download the folder, or choose from {}",
                     model_, preset_names()));
   }
-  ModelChoice choice = is_preset ? from_preset(*preset) : from_folder();
+  return completed(is_preset ? from_preset(*preset) : from_folder(model_, "use a preset"));
+}
+
+ModelChoice ModelFlags::resolve(const SavedRun& run, bool model_given) const {
+  const auto preset = std::ranges::find(presets(), model_, &Preset::name);
+  const std::string start = run.word("--model");
+  if (model_given && preset == presets().end()) {
+    require_same_start(run, model_);
+  } else if (model_given && !start.empty() && model_ != start) {
+    throw std::invalid_argument(
+        fmt::format("--model is '{}', but the run in '{}' began from '{}'; leave --model out to "
+                    "resume that run, or start afresh with another --out",
+                    model_, run.folder.string(), start));
+  }
+
+  // The checkpoint's copy stands in for the run's tokenizer, which may be gone.
+  ModelFlags flags = *this;
+  const bool has_copy = !tokenizer_files(run.checkpoint).empty();
+  if (has_copy && !tokenizer_.empty() && absolute_path(tokenizer_) == run.word("--tokenizer"))
+    flags.tokenizer_.clear();
+  // Where the run's start is unknown, the given model's shape is compared with the checkpoint's.
+  if (model_given && start.empty()) {
+    if (has_copy && flags.tokenizer_.empty() && preset != presets().end())
+      flags.tokenizer_ = run.checkpoint;
+    return flags.resolve();
+  }
+
+  ModelChoice choice =
+      flags.completed(from_folder(run.checkpoint, "start afresh with another --out"));
+  choice.resumed = true;
+  choice.name = start.empty() ? run.folder.string() : "from " + start;
+  if (run.manifest.companions.contains(kFolderConfigName)) return choice;
+  // The defaults are those of the preset that the run names, or else of the one of its size.
+  const auto source = std::ranges::find_if(presets(), [&](const Preset& each) {
+    return start.empty() ? each.config.blocks == choice.config.blocks &&
+                               each.config.hidden == choice.config.hidden &&
+                               each.config.family == choice.config.family && !layers_ && !hidden_
+                         : each.name == start;
+  });
+  const Preset& defaults = source == presets().end() ? presets().front() : *source;
+  choice.lr = defaults.lr;
+  choice.base_microbatch = defaults.microbatch;
+  return choice;
+}
+
+ModelChoice ModelFlags::completed(ModelChoice choice) const {
   require_llama_for_its_flags(choice.config);
   choice.microbatch_size = microbatch_size_;
   if (!head_.empty()) choice.config.tied = head_ == "tied";
@@ -140,14 +201,14 @@ ModelChoice ModelFlags::from_preset(const Preset& preset) const {
           .lr = preset.lr};
 }
 
-ModelChoice ModelFlags::from_folder() const {
-  const SavedModel saved = find_saved_model(model_);
+ModelChoice ModelFlags::from_folder(const std::string& path, const char* remedy) const {
+  const SavedModel saved = find_saved_model(path);
   const ModelConfig& config = saved.config;
   const auto require_same = [&](const char* flag, const auto& given, const auto& held) {
     if (!given || *given == held) return;
-    throw std::invalid_argument(fmt::format(
-        "{} is {}, but the weights in '{}' fix it at {}; leave the flag out, or use a preset", flag,
-        *given, model_, held));
+    throw std::invalid_argument(
+        fmt::format("{} is {}, but the weights in '{}' fix it at {}; leave the flag out, or {}",
+                    flag, *given, path, held, remedy));
   };
   require_same("--layers", layers_, config.blocks);
   require_same("--hidden", hidden_, config.hidden);
@@ -162,7 +223,7 @@ ModelChoice ModelFlags::from_folder() const {
     throw std::invalid_argument(
         fmt::format("--head is tied, but '{}' has a head of its own, which tying would lose; leave "
                     "the flag out",
-                    model_));
+                    path));
   }
   return {.name = saved.folder,
           .config = config,

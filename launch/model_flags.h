@@ -10,6 +10,8 @@
 
 namespace stagecraft {
 
+struct SavedRun;
+
 struct ModelChoice {
   std::string name;
   ModelConfig config;
@@ -20,6 +22,7 @@ struct ModelChoice {
   double lr;  // one that suits it
   std::vector<std::string> notices;
   std::string tokenizer;  // its path; empty where text is read as bytes
+  bool resumed = false;   // `folder` is then a checkpoint of the run itself
 
   // All that these flags say of a batch on this kind of device.
   BatchRequest batch_on(DeviceKind device) const;
@@ -33,12 +36,16 @@ class ModelFlags {
   void declare(Flags& flags);
   // Throws std::invalid_argument.
   ModelChoice resolve() const;
+  // For a resume, which needs no folder but the run's. `model_given` is false for an inherited
+  // --model. Throws std::invalid_argument for a model that is not the run's.
+  ModelChoice resolve(const SavedRun& run, bool model_given) const;
   bool given() const { return *this != ModelFlags(); }  // whether any of them was
   bool operator==(const ModelFlags&) const = default;
 
  private:
   void choose_tokenizer(ModelChoice& choice) const;
-  ModelChoice from_folder() const;
+  ModelChoice from_folder(const std::string& path, const char* remedy) const;
+  ModelChoice completed(ModelChoice choice) const;
   ModelChoice from_preset(const Preset& preset) const;
   void require_llama_for_its_flags(const ModelConfig& config) const;
 

@@ -23,9 +23,17 @@ if (($# == 0)); then
   exit 2
 fi
 
+# A requeued job has the same id, and so finds its run again even without --out.
+export STAGECRAFT_DEFAULT_OUT=stagecraft-runs/job-$SLURM_JOB_ID
+# The run makes this file if its user stopped it, with a STOP file or --stop-after.
+export STAGECRAFT_NO_RESTART_FILE=$PWD/.stagecraft-stopped-$SLURM_JOB_ID
+rm -f "$STAGECRAFT_NO_RESTART_FILE"
+
 srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=none --kill-on-bad-exit=1 "$@"
 status=$?
-if ((status == 75)); then
+if [[ -e $STAGECRAFT_NO_RESTART_FILE ]]; then
+  rm -f "$STAGECRAFT_NO_RESTART_FILE"
+elif ((status == 75)); then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit $status

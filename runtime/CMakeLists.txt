@@ -10,9 +10,10 @@ stagecraft_library(runtime
   checkpoint/export.cpp
   checkpoint/manifest.cpp
   checkpoint/model_settings.cpp
+  checkpoint/retention.cpp
   checkpoint/run_folder.cpp
-  checkpoint/saved_batch.cpp
   checkpoint/saved_model.cpp
+  checkpoint/saved_run.cpp
   checkpoint/saver.cpp
   checkpoint/snapshot.cpp
   checkpoint/step_folders.cpp
@@ -65,6 +66,8 @@ stagecraft_library(runtime
   training/batch_notices.cpp
   training/batch_size.cpp
   training/job.cpp
+  training/keeper.cpp
+  training/loss_trend.cpp
   training/trainer.cpp
   units.cpp
 )

@@ -12,5 +12,5 @@ add_custom_target(train
   COMMAND late-weights ${RANKS} late-weights.csv
   COMMAND mpirun -np ${RANKS} --oversubscribe $<TARGET_FILE:stagecraft::stagecraft> train
           --schedule late-weights.csv --data ${PROJECT_SOURCE_DIR}/late_weights.cpp --seq 16
-          --steps 10 --share-gpu --metrics metrics.jsonl
+          --steps 10 --share-gpu --no-save --metrics metrics.jsonl
   USES_TERMINAL VERBATIM)

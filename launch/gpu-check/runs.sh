@@ -20,7 +20,7 @@ train() { # RANKS FLAG...
   ((ranks <= gpus)) || sharing=(--share-gpu --balance estimated)
   rm -f "$work/metrics"
   bounded "${mpirun[@]}" -np "$ranks" "$bin/stagecraft" train --metrics "$work/metrics" --json \
-    "${sharing[@]}" "$@" >"$work/json" || return
+    --no-save "${sharing[@]}" "$@" >"$work/json" || return
   cat "$work/json"
   json_values loss "$work/metrics" | tee "$work/losses"
   grep -qv '^[0-9]' "$work/losses" || return 0

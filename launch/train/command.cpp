@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "launch/output_file.h"
@@ -10,7 +12,7 @@
 #include "launch/train/offload_report.h"
 #include "launch/train/options.h"
 #include "launch/train/report.h"
-#include "runtime/checkpoint/saved_batch.h"
+#include "launch/train/stored_flags.h"
 #include "runtime/faults/watchdog.h"
 #include "runtime/placement/cores.h"
 #include "runtime/planning/estimates.h"
@@ -34,20 +36,22 @@ class TrainCommand final : public Command {
   void run(ProcessGroup& group) override {
     speaks_ = group.rank() == 0;
     watchdog_.emplace(group, options_.timeout);
+    options_.persistence.take_environment();
+    const std::string& out = options_.persistence.folder;
+    std::optional<SavedRun> saved;
+    if (!out.empty()) saved = find_saved_run(group, out);
     ModelChoice choice;
     JobRequest request;
     double endurance = 0;
     group.agree([&] {
-      choice = options_.model.resolve();
+      choice = saved ? inherit(options_, *saved, group.size()) : options_.model.resolve();
       request = options_.job_for(choice);
       recipe_ = options_.recipe_for(choice);
       endurance = options_.memory.ssd_endurance();
-      options_.persistence.check();
+      options_.persistence.check(options_.data.paths == std::vector<std::string>{"synthetic"});
     });
-    if (!options_.persistence.folder.empty() && !options_.dry_run)
-      folder_.emplace(group, options_.persistence.folder);
-    if (!options_.persistence.folder.empty())
-      request.resumed_batch = saved_batch(group, options_.persistence.folder);
+    if (!out.empty() && !options_.dry_run) folder_.emplace(group, out);
+    if (saved && saved->batch > 0) request.resumed_batch = saved->batch;
     group.agree([&] { open_outputs(); });
 
     watchdog_->enter("setting up");
@@ -57,7 +61,8 @@ class TrainCommand final : public Command {
         options_.layout.schedule.empty() ? job.schedule() : options_.layout.schedule;
     hosts_ = group.all_gather(host_name());
     if (speaks_) say(describe_job(job, choice, describe_offload(job, hosts_, endurance)));
-    if (!options_.dry_run) resume_and_train(group, job);
+    if (saved) say(describe_changes(options_, choice, job, *saved));
+    if (!options_.dry_run) resume_and_train(group, job, choice, saved);
     if (speaks_ && options_.json) std::fputs(summary_line(job, summary_).c_str(), stdout);
   }
 
@@ -70,20 +75,28 @@ class TrainCommand final : public Command {
     if (!options_.trace_path.empty()) trace_.emplace("--trace", options_.trace_path, taken);
   }
 
-  void resume_and_train(ProcessGroup& group, Job& job) {
+  void resume_and_train(ProcessGroup& group, Job& job, const ModelChoice& choice,
+                        const std::optional<SavedRun>& saved) {
     watchdog_->enter("loading weights");
     RunFolder::Resumption from;
+    RunHistory past;
     if (folder_) from = folder_->resume(group, job);
+    if (folder_) summary_.folder = folder_->path();
     for (const std::string& warning : from.warnings) fmt::print(stderr, "WARNING: {}\n", warning);
     if (from.checkpoint) {
       const std::int64_t step = from.checkpoint->manifest().progress.step;
       const std::string folder = from.checkpoint->folder();
+      past = from.checkpoint->manifest().history;
       if (step > recipe_.steps) {
         throw AgreedFailure(
             fmt::format(
                 "--steps is {}, but counts the whole run, and '{}' is past that; give {} or more",
                 recipe_.steps, folder, step),
             /*bad_input=*/true);
+      }
+      if (step == recipe_.steps && past.trend.diverged) {
+        fail(Divergence(fmt::format("'{}' is worse than an untrained model", folder)),
+             folder_->set_aside_diverged(group, past.healthy_step));
       }
       if (step == recipe_.steps)
         return say(fmt::format("'{}' has all {} steps; raise --steps to go on\n", folder, step));
@@ -93,32 +106,66 @@ class TrainCommand final : public Command {
     Trainer trainer(group, job, recipe_, trace_timing(), from.checkpoint.get());
     from.checkpoint.reset();
 
+    if (!folder_ && options_.persistence.makes_folder) {
+      folder_.emplace(group, new_run_folder(group, kRunsFolder));
+      summary_.folder = folder_->path();
+    }
+    std::optional<Keeper> keeper;
+    if (folder_) {
+      RunDescription description;
+      group.agree([&] {
+        if (speaks_) description = describe_run(options_, choice, job, folder_->path(), saved);
+      });
+      keeper.emplace(group, options_.persistence.policy, *folder_, job, trainer, description, past);
+      say(describe_saving(options_.persistence.policy, folder_->path(), group.size()));
+    }
+
     StepHistory history(options_.trace_steps);
-    train(group, job, trainer, history);
+    try {
+      train(group, job, trainer, keeper, history);
+    } catch (const Divergence& divergence) {
+      if (!keeper) throw;
+      fail(divergence, keeper->fall_back());
+    } catch (const AgreedFailure& failure) {
+      if (!keeper || !keeper->rescue()) throw;
+      fail(failure, fmt::format("Step {} is saved, and {}", trainer.progress().step,
+                                how_to_resume(folder_->path())));
+    }
     const std::vector<StepSpans> steps = history.gather(group);
     watchdog_.reset();
     if (speaks_) conclude(job, steps);
   }
 
-  void train(ProcessGroup& group, Job& job, Trainer& trainer, StepHistory& history) {
+  [[noreturn]] static void fail(const AgreedFailure& failure, const std::string& what_is_kept) {
+    throw AgreedFailure(fmt::format("{}. {}", failure.what(), what_is_kept), failure.bad_input());
+  }
+
+  void train(ProcessGroup& group, Job& job, Trainer& trainer, std::optional<Keeper>& keeper,
+             StepHistory& history) {
     const Watchdog::Attachment watched(*watchdog_, [&] { return trainer.pipeline().activity(); });
-    std::optional<Persistence> persistence;
-    if (folder_) persistence.emplace(group, options_.persistence, *folder_, job);
     std::optional<Replanner> replanner;
     if (options_.layout.schedule == kAutoSchedule)
       replanner.emplace(group, job, options_.search_seconds);
     bool has_better_table = false;
     const std::function<void()> meanwhile = [&] {
-      if (persistence) persistence->during_step();
+      if (keeper) keeper->during_step();
       has_better_table = replanner && replanner->poll();
+      raise_output_failure(group);
     };
     while (!trainer.done() && !summary_.stopped) {
       watchdog_->enter("loading data");
       const StepRecord record = trainer.step(meanwhile);
       watchdog_->enter("logging and saving");
       history.record(trainer.pipeline().stopwatch());
-      log(job, record);
-      if (persistence) summary_.stopped = persistence->after_step(trainer, record);
+      try {
+        log(job, record);
+      } catch (const std::exception&) {
+        if (!output_failure_) output_failure_ = std::current_exception();
+      }
+      if (const std::optional<Stop> stop = keeper ? keeper->after_step(record) : std::nullopt) {
+        summary_.stopped = stop->reason;
+        if (speaks_ && stop->by_user) tell_launcher_not_to_restart();
+      }
       if (!std::exchange(has_better_table, false) || trainer.done() || summary_.stopped) continue;
       watchdog_->enter("switching tables");
       const double before = predicted_seconds(job.layout(), job.timings());
@@ -128,6 +175,15 @@ class TrainCommand final : public Command {
       say(fmt::format("switching to a table that simulates {:.1f}% faster\n",
                       100 * (before / predicted_seconds(job.layout(), job.timings()) - 1)));
     }
+    trainer.finish();
+    raise_output_failure(group);
+  }
+
+  // Only rank 0 writes. The others learn of its failure beside the next step, and all then save.
+  void raise_output_failure(ProcessGroup& group) {
+    group.agree([this] {
+      if (output_failure_) std::rethrow_exception(output_failure_);
+    });
   }
 
   void log(const Job& job, const StepRecord& record) {
@@ -166,15 +222,22 @@ class TrainCommand final : public Command {
     if (folder_)
       say(fmt::format("\nsaved step {} in '{}'\n", summary_.last->step, folder_->path().string()));
     if (summary_.stopped)
-      say(fmt::format("stopped because {}; the same command resumes\n", *summary_.stopped));
+      say(fmt::format("stopped because {}; {}\n", *summary_.stopped,
+                      how_to_resume(summary_.folder)));
   }
 
   Timed trace_timing() const {
     return options_.trace_path.empty() ? Timed::compute_stream : Timed::all_streams;
   }
 
-  void say(const std::string& text) const {
-    if (speaks_) std::fputs(text.c_str(), options_.json ? stderr : stdout);
+  void say(const std::string& text) {
+    if (!speaks_ || output_failure_) return;
+    std::FILE* stream = options_.json ? stderr : stdout;
+    std::fputs(text.c_str(), stream);
+    if (std::fflush(stream) == 0 && std::ferror(stream) == 0) return;
+    output_failure_ = std::make_exception_ptr(std::runtime_error(
+        fmt::format("cannot print the run's progress: {}; send it to a file that has room",
+                    std::strerror(errno))));
   }
 
   TrainOptions options_;
@@ -185,6 +248,7 @@ class TrainCommand final : public Command {
   std::optional<RunFolder> folder_;
   std::optional<OutputFile> metrics_;
   std::optional<OutputFile> trace_;
+  std::exception_ptr output_failure_;  // on rank 0
 
   std::int64_t steps_taken_ = 0;  // since the run began or resumed
   std::vector<double> recent_;    // steps' times

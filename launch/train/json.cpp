@@ -111,6 +111,7 @@ std::string summary_line(const Job& job, const RunSummary& summary) {
   json["chosen_schedule"] = job.schedule();
   json["microbatch_size"] = shape.microbatch.samples;
   json["global_batch"] = shape.samples();
+  json["out"] = summary.folder.empty() ? Json() : Json(summary.folder);
   add_offload(json, job);
   if (summary.last) {
     json["steps"] = summary.last->step;

@@ -22,6 +22,7 @@ struct RunSummary {
   std::vector<std::int64_t> switches;  // the steps after which another table took over
   TimeReport times;
   std::optional<std::string> stopped;  // why, if early
+  std::string folder;                  // where it saves, if it does
 };
 
 std::string summary_line(const Job& job, const RunSummary& summary);

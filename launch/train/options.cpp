@@ -19,50 +19,63 @@ void require_below_one(const char* flag, double value) {
 }  // namespace
 
 void TrainOptions::declare(Flags& flags) {
+  flags.copy_when_parsed(&parsed);
   model.declare(flags);
 
   flags.section("Data");
-  flags.add("--data", &data.paths, "text, JSONL or token files, patterns for them, or `synthetic`");
-  flags.add("--text-field", &data.text_field, "the field of a JSONL record that has its text");
-  flags.add("--no-shuffle", &no_shuffle, "take the samples in the data's order");
-  flags.add("--val-data", &data.validation_paths, "data for the validation loss");
+  flags.add("--data", &data.paths, "text, JSONL or token files, patterns for them, or `synthetic`")
+      .stored();
+  flags.add("--text-field", &data.text_field, "the field of a JSONL record that has its text")
+      .stored();
+  flags.add("--no-shuffle", &no_shuffle, "take the samples in the data's order").stored();
+  flags.add("--val-data", &data.validation_paths, "data for the validation loss").stored();
   flags.add("--val-fraction", &data.validation_fraction, "or hold out this share of --data's end")
-      .at_least(0);
+      .at_least(0)
+      .stored();
   flags
       .add("--val-every", &recipe.validate_every,
            "steps between validations; the last step has one too")
-      .at_least(1);
+      .at_least(1)
+      .stored();
   flags
       .add("--val-batches", &data.validation_batches,
            "validate on at most this many steps' worth of samples")
       .at_least(1)
-      .at_most(1e6);
-  flags.add("--seed", &seed, "for the first weights, the shuffle and synthetic data");
+      .at_most(1e6)
+      .stored();
+  flags.add("--seed", &seed, "for the first weights, the shuffle and synthetic data").stored();
 
   flags.section("Pipeline");
-  flags.add("--schedule", &layout.schedule,
-            fmt::format("auto, a CSV table, or one of {}; by default the fastest in 1f1b's memory",
-                        fmt::join(schedule_names(), ", ")));
+  flags
+      .add("--schedule", &layout.schedule,
+           fmt::format("auto, a CSV table, or one of {}; by default the fastest in 1f1b's memory",
+                       fmt::join(schedule_names(), ", ")))
+      .stored();
   flags
       .add("--global-batch", &global_batch,
            "samples in a step, over all replicas; sets --microbatches")
       .at_least(1)
-      .at_most(1 << 24);
+      .at_most(1 << 24)
+      .stored();
   flags
       .add("--microbatches", &layout.microbatches,
            "in a pipeline's step; by default 8 on a CPU, and 8 to 64 on a GPU")
       .at_least(1)
-      .at_most(1 << 24);
+      .at_most(1 << 24)
+      .stored();
   flags.add("--chunks", &layout.chunks, "stages on a rank, where the schedule leaves that open")
-      .at_least(1);
+      .at_least(1)
+      .stored();
   flags
       .add("--replicas", &layout.replicas,
            "pipelines that share the ranks, each with its own samples")
-      .at_least(1);
+      .at_least(1)
+      .stored();
   flags
       .add("--split", &layout.blocks,
            "layers on each stage, such as 3,4,3.5,1.5; by default, by cost")
-      .at_least(0);
+      .at_least(0)
+      .stored();
   flags
       .add("--balance", &balance,
            "split by costs measured at start-up, or estimated from the shape")
@@ -78,23 +91,32 @@ void TrainOptions::declare(Flags& flags) {
   memory.declare(flags);
 
   flags.section("Optimizer");
-  flags.add("--steps", &recipe.steps, "the run's total").at_least(1);
-  flags.add("--lr", &lr, "peak learning rate; by default the preset's").at_least(0);
+  flags.add("--steps", &recipe.steps, "the run's total").at_least(1).stored();
+  flags.add("--lr", &lr, "peak learning rate; by default the preset's").at_least(0).stored();
   flags.add("--warmup", &recipe.learning_rate.warmup, "steps over which the rate rises")
-      .at_least(0);
-  flags.add("--lr-schedule", &lr_schedule, "after the warm-up").one_of({"constant", "cosine"});
-  flags.add("--min-lr", &min_lr, "where the cosine ends; by default a tenth of --lr").at_least(0);
-  flags.add("--beta1", &recipe.adamw.beta1, "AdamW's first moment").at_least(0);
-  flags.add("--beta2", &recipe.adamw.beta2, "AdamW's second moment").at_least(0);
+      .at_least(0)
+      .stored();
+  flags.add("--lr-schedule", &lr_schedule, "after the warm-up")
+      .one_of({"constant", "cosine"})
+      .stored();
+  flags.add("--min-lr", &min_lr, "where the cosine ends; by default a tenth of --lr")
+      .at_least(0)
+      .stored();
+  flags.add("--beta1", &recipe.adamw.beta1, "AdamW's first moment").at_least(0).stored();
+  flags.add("--beta2", &recipe.adamw.beta2, "AdamW's second moment").at_least(0).stored();
   // With none, a weight that has had no gradient would be divided by zero.
-  flags.add("--eps", &recipe.adamw.epsilon, "AdamW's epsilon").at_least(1e-30);
+  flags.add("--eps", &recipe.adamw.epsilon, "AdamW's epsilon").at_least(1e-30).stored();
   flags.add("--weight-decay", &recipe.adamw.weight_decay, "on matrices, not on norms and biases")
-      .at_least(0);
-  flags.add("--clip", &recipe.adamw.max_norm, "the largest gradient norm; 0 is off").at_least(0);
+      .at_least(0)
+      .stored();
+  flags.add("--clip", &recipe.adamw.max_norm, "the largest gradient norm; 0 is off")
+      .at_least(0)
+      .stored();
   flags
       .add("--optimizer-sync", &optimizer_sync,
            "post-validate starts the next step before the gradient norm is known")
-      .one_of({"barrier", "post-validate"});
+      .one_of({"barrier", "post-validate"})
+      .stored();
 
   persistence.declare(flags);
   device.declare(flags);

@@ -44,6 +44,8 @@ struct TrainOptions {
   bool json = false;
   bool dry_run = false;
 
+  std::vector<Flags::Flag> parsed;  // all of them, bound to the members above
+
   void declare(Flags& flags);
 
   // These throw std::invalid_argument for flags that do not go together.

@@ -1,45 +1,34 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "launch/flags.h"
-#include "runtime/checkpoint/saver.h"
-#include "runtime/faults/stop_request.h"
-#include "runtime/training/trainer.h"
+#include "runtime/training/keeper.h"
 
+// The flags and the messages about saving.
 namespace stagecraft {
+
+// Where a run on real data saves if it has no --out.
+inline constexpr const char* kRunsFolder = "stagecraft-runs";
 
 struct PersistenceOptions {
   std::string folder;
-  std::int64_t save_every = 1000;
-  int keep = 3;
-  std::optional<std::int64_t> stop_after;
-  std::optional<double> time_limit;
+  bool no_save = false;
+  SavePolicy policy;
+  bool makes_folder = false;  // in kRunsFolder; `check` sets it
 
   void declare(Flags& flags);
-  // Throws std::invalid_argument if the run would stop early with nowhere to save.
-  void check() const;
+  // Takes the folder that a launcher offers in STAGECRAFT_DEFAULT_OUT, if the flags leave it open.
+  void take_environment();
+  // Throws std::invalid_argument if the flags conflict, or the run would stop with nowhere to save.
+  void check(bool synthetic_data);
 };
 
-// When a run saves, and when it stops early. All ranks make the same calls.
-class Persistence {
- public:
-  Persistence(ProcessGroup& group, const PersistenceOptions& options, const RunFolder& folder,
-              const Job& job);
+// Where and when the run saves, and how to stop it.
+std::string describe_saving(const SavePolicy& policy, const std::string& folder, int ranks);
+std::string how_to_resume(const std::string& folder);
 
-  // While a step is in flight, so that the ranks' agreeing costs it nothing.
-  void during_step();
-  // Returns why the run stops here, once it has been saved.
-  std::optional<std::string> after_step(Trainer& trainer, const StepRecord& record);
-
- private:
-  ProcessGroup& group_;
-  const PersistenceOptions& options_;
-  Saver saver_;
-  StopRequest request_;
-  std::optional<std::string> stop_;
-  double step_seconds_ = 0;
-};
+// Makes the file that STAGECRAFT_NO_RESTART_FILE names, if it names one.
+void tell_launcher_not_to_restart();
 
 }  // namespace stagecraft

@@ -91,7 +91,8 @@ std::string describe_job(const Job& job, const ModelChoice& choice,
   for (const std::string& notice : job.notices()) rows.push_back({"note", notice});
   const Corpus& corpus = job.training_data().corpus();
   for (const std::string& notice : corpus.notices()) rows.push_back({"note", notice});
-  if (!choice.folder.empty() && tokenizer_files(choice.folder).empty() && corpus.has_bytes()) {
+  if (!choice.folder.empty() && !choice.resumed && tokenizer_files(choice.folder).empty() &&
+      corpus.has_bytes()) {
     rows.push_back({"note", "the model's folder has no tokenizer, so text is read as bytes"});
   }
   std::ranges::move(describe_kernels(job.engine()), std::back_inserter(rows));

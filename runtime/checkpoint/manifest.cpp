@@ -3,6 +3,8 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <charconv>
+#include <utility>
 
 #include "model/files/json_file.h"
 
@@ -11,7 +13,12 @@ namespace stagecraft {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Piece, tensor, first, count, checksums)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardFile, name, bytes, header_checksum, pieces)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, progress, settings, files, companions, byte_tokens)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunDescription, flags, relative_paths, first_weights, ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossTrend, baseline, mean, best_mean, steps,
+                                   steps_above_baseline, steps_skipped, healthy, diverged)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunHistory, trend, healthy_step, timed_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, progress, settings, files, companions, byte_tokens,
+                                   run, history)
 
 namespace {
 
@@ -24,6 +31,45 @@ bool has_only_counts(const nlohmann::json& json) {
   if (json.is_structured()) return std::all_of(json.begin(), json.end(), has_only_counts);
   return !json.is_number() ||
          (json.is_number_unsigned() && json.get<std::uint64_t>() <= kLargestCount);
+}
+
+bool has_only_counts_and_losses(nlohmann::json& json) {
+  nlohmann::json history = std::exchange(json["history"], nullptr);
+  const bool others = has_only_counts(json);
+  json["history"] = history;
+  if (history.contains("trend") && history["trend"].is_object()) {
+    for (const char* loss : {"baseline", "mean", "best_mean"}) history["trend"].erase(loss);
+  }
+  return others && has_only_counts(history);
+}
+
+// A path is any bytes, but JSON holds only Unicode. So words are percent-encoded, as in a URL.
+std::string percent_encoded(const std::string& word) {
+  std::string text;
+  for (const unsigned char byte : word)
+    text += byte == '%' || byte > 0x7f ? fmt::format("%{:02X}", byte)
+                                       : std::string(1, static_cast<char>(byte));
+  return text;
+}
+
+std::string percent_decoded(const std::string& text) {
+  std::string word;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    auto byte = static_cast<unsigned char>(text[at]);
+    if (byte == '%' && at + 2 < text.size()) {
+      std::from_chars(&text[at + 1], &text[at + 3], byte, 16);
+      at += 2;
+    }
+    word += static_cast<char>(byte);
+  }
+  return word;
+}
+
+RunDescription recoded(RunDescription run, std::string (*recode)(const std::string&)) {
+  for (auto& [name, words] : run.flags) std::ranges::transform(words, words.begin(), recode);
+  for (const auto& [whole, relative] : std::exchange(run.relative_paths, {}))
+    run.relative_paths[recode(whole)] = recode(relative);
+  return run;
 }
 
 Manifest with_pieces_checked(Manifest manifest, const std::string& path) {
@@ -67,6 +113,7 @@ std::string checksum_of(std::string_view bytes) {
 
 std::string to_text(const Manifest& manifest) {
   nlohmann::json json = manifest;
+  json["run"] = recoded(manifest.run, percent_encoded);
   json["format"] = kFormat;
   json["version"] = kCheckpointVersion;
   const std::string checksum = checksum_of(json.dump());
@@ -83,7 +130,7 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
         "stagecraft",
         path, json["version"].dump(), json["format"].dump(), kCheckpointVersion, kFormat));
   }
-  if (!has_only_counts(json))
+  if (!has_only_counts_and_losses(json))
     throw DamagedCheckpoint(fmt::format("'{}' has a number that is not a count", path));
   try {
     if (json["version"] == 1) {
@@ -91,7 +138,13 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
       json["companions"] = nlohmann::json::object();
       json["byte_tokens"] = false;
     }
-    return with_pieces_checked(json.get<Manifest>(), path);
+    if (!json.contains("run")) {  // as version 0.1.0 wrote it
+      json["run"] = RunDescription();
+      json["history"] = RunHistory();
+    }
+    auto manifest = json.get<Manifest>();
+    manifest.run = recoded(std::move(manifest.run), percent_decoded);
+    return with_pieces_checked(std::move(manifest), path);
   } catch (const nlohmann::json::exception& error) {
     throw DamagedCheckpoint(fmt::format("'{}' lacks a field: {}", path, error.what()));
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/faults/settings.h"
+#include "runtime/training/loss_trend.h"
 
 // What a checkpoint holds, and where. docs/checkpoints.md gives the format.
 namespace stagecraft {
@@ -47,12 +48,34 @@ struct ShardFile {
   std::vector<Piece> pieces;
 };
 
+// Flags' values as the words of a command line, by name. A flag without a value has no words.
+using FlagWords = std::map<std::string, std::vector<std::string>>;
+
+// All that a resume needs besides the checkpoint's tensors and the data.
+struct RunDescription {
+  FlagWords flags;
+  // For each absolute path among those words, the way to it from the run's folder.
+  std::map<std::string, std::string> relative_paths;
+  std::string first_weights;  // "random", or a folder's fingerprint; empty if unknown
+  int ranks = 0;              // 0 if the checkpoint has no description
+
+  bool operator==(const RunDescription&) const = default;
+};
+
+struct RunHistory {
+  LossTrend trend;
+  std::int64_t healthy_step = 0;  // of the newest checkpoint that the next step found healthy
+  std::vector<std::int64_t> timed_steps;  // those that were saved by the clock alone
+};
+
 struct Manifest {
   Progress progress;
   Settings settings;  // of the model and the data, which a resume may not change
   std::vector<ShardFile> files;
   std::map<std::string, std::string> companions;  // their checksums, by file name
   bool byte_tokens = false;  // whether the data was text, taken a byte at a time
+  RunDescription run;
+  RunHistory history;
 };
 
 std::string checksum_of(std::string_view bytes);

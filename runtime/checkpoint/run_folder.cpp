@@ -1,11 +1,13 @@
 #include "runtime/checkpoint/run_folder.h"
 
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <fmt/core.h>
 #include <sys/file.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <ctime>
 #include <random>
 
 #include "comm/gather.h"
@@ -23,17 +25,63 @@ fs::path unique_path(const fs::path& folder, std::string_view prefix) {
   return folder / fmt::format("{}{:08x}", prefix, std::random_device()());
 }
 
+// Names the setting by its flag.
+std::string describe(const Difference& change, const std::string& checkpoint) {
+  const auto& [name, now, before] = change;
+  if (name == "data") {
+    return fmt::format(
+        "--data, with the flags that read and divide it, gives the tokens '{}', but the run saved "
+        "in '{}' had '{}'",
+        now, checkpoint, before);
+  }
+  if (name == "shuffle") {
+    return fmt::format("--no-shuffle makes the shuffle '{}', but the run saved in '{}' had '{}'",
+                       now, checkpoint, before);
+  }
+  constexpr std::array kFlags = {"layers",   "hidden",    "heads",      "vocab", "family", "head",
+                                 "kv-heads", "head-size", "rope-theta", "seq",   "seed"};
+  const std::string flag = name == "inner"                        ? "--mlp-width"
+                           : std::ranges::count(kFlags, name) > 0 ? "--" + name
+                                                                  : "--model's " + name;
+  return fmt::format("{} is '{}', but the run saved in '{}' had '{}'", flag, now, checkpoint,
+                     before);
+}
+
 void require_same_run(const Checkpoint& checkpoint, const Job& job) {
-  const std::optional<Difference> change =
-      find_difference(job.settings(), checkpoint.manifest().settings);
+  Settings settings = job.settings();
+  const Settings& saved = checkpoint.manifest().settings;
+  // A flag that differs comes before the settings that only follow from it.
+  settings.erase("data");
+  settings.erase("positions");
+  std::optional<Difference> change = find_difference(settings, saved);
+  if (!change) change = find_difference(job.settings(), saved);
   if (!change) return;
-  throw std::invalid_argument(fmt::format(
-      "{} is '{}', but the run saved in '{}' had '{}', and a resume keeps the model and the data; "
-      "change it back, or start afresh with another --out",
-      change->name, change->first, checkpoint.folder().string(), change->second));
+  throw std::invalid_argument(
+      describe(*change, checkpoint.folder()) +
+      ", and a resume keeps the model and the data; change it back, or start afresh with another "
+      "--out");
 }
 
 }  // namespace
+
+fs::path new_run_folder(ProcessGroup& group, const fs::path& parent) {
+  fs::path path;
+  group.agree([&] {
+    if (group.rank() != 0) return;
+    const std::string time = fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+    try {
+      create_directories(parent);
+      path = parent / time;
+      for (int number = 2; !create_directory(path); ++number)
+        path = parent / fmt::format("{}-{}", time, number);
+    } catch (const fs::filesystem_error& error) {
+      throw std::invalid_argument(fmt::format(
+          "cannot make a folder in '{}' to save the run in: {}; give --out, or --no-save",
+          parent.string(), error.code().message()));
+    }
+  });
+  return group.broadcast(path, 0);
+}
 
 RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)) {
   const auto refuse = [&](const std::string& why) {
@@ -59,8 +107,7 @@ RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)
   });
   token = group.broadcast(token, 0);
   group.agree([&] {
-    if (!exists(path_ / token))
-      throw refuse("but rank 0 sees another folder there; choose one that all hosts share");
+    if (!exists(path_ / token)) throw std::invalid_argument(not_shared(path_));
   });
   if (group.rank() == 0) discard_drafts();
 }
@@ -86,11 +133,7 @@ RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const Job& job) con
     damage.push_back(fault);
   }
   if (!steps.empty() && damage.size() == steps.size()) {
-    throw AgreedFailure(
-        fmt::format("no checkpoint in '{}' is whole (of the newest, {}); restore one from a copy, "
-                    "or start afresh with another --out",
-                    path_.string(), damage[0]),
-        /*bad_input=*/true);
+    throw AgreedFailure(no_whole_checkpoint(path_, damage[0]), /*bad_input=*/true);
   }
 
   group.agree([&] {
@@ -105,22 +148,49 @@ RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const Job& job) con
   return found;
 }
 
+std::int64_t RunFolder::newest_step(ProcessGroup& group) const {
+  std::vector<std::int64_t> steps;
+  group.agree([&] {
+    if (group.rank() == 0) steps = saved_steps(path_);
+  });
+  return gather(group, steps.empty() ? 0 : steps[0])[0];
+}
+
+std::string RunFolder::set_aside_diverged(ProcessGroup& group, std::int64_t healthy_step) const {
+  std::string left = fmt::format("No checkpoint in '{}' is known to be healthy", path_.string());
+  group.agree([&] {
+    if (group.rank() != 0) return;
+    const std::vector<std::int64_t> steps = saved_steps(path_);
+    for (const std::int64_t step : steps) {
+      if (step <= healthy_step) {
+        left = fmt::format("The last healthy checkpoint is '{}', and a resume goes on from there",
+                           step_folder(path_, step).string());
+        break;
+      }
+      fs::rename(step_folder(path_, step), unique_path(path_, fmt::format("diverged-{}-", step)));
+    }
+    if (!steps.empty() && steps[0] > healthy_step)
+      left += ". The suspect ones are renamed diverged-*";
+  });
+  return left;
+}
+
 fs::path RunFolder::begin_draft() const {
   fs::path draft = unique_path(path_, kDraftPrefix);
   create_directory(draft);
   return draft;
 }
 
-void RunFolder::commit(const fs::path& draft, const Manifest& manifest, int keep) const {
+void RunFolder::commit(const fs::path& draft, const Manifest& manifest,
+                       const Retention& retention) const {
   write_durably(draft / kManifestName, std::array<std::string_view, 1>{to_text(manifest)});
   sync_folder(draft);
   fs::rename(draft, step_folder(path_, manifest.progress.step));
   sync_folder(path_);
 
   // An old one becomes a draft first, so that no kill can leave half of it in view.
-  const std::vector<std::int64_t> steps = saved_steps(path_);
-  for (std::size_t index = keep; index < steps.size(); ++index) {
-    fs::rename(step_folder(path_, steps[index]), unique_path(path_, kDraftPrefix));
+  for (const std::int64_t step : retention.expired(saved_steps(path_))) {
+    fs::rename(step_folder(path_, step), unique_path(path_, kDraftPrefix));
   }
   discard_drafts();
 }

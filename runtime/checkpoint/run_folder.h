@@ -8,9 +8,14 @@
 
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/durable_file.h"
+#include "runtime/checkpoint/retention.h"
 #include "runtime/training/job.h"
 
 namespace stagecraft {
+
+// Makes a folder in `parent` that is named after the time. All ranks call this together; it throws
+// AgreedFailure.
+std::filesystem::path new_run_folder(ProcessGroup& group, const std::filesystem::path& parent);
 
 // The folder in which a run keeps its checkpoints. One job at a time holds it.
 class RunFolder {
@@ -28,12 +33,21 @@ class RunFolder {
   // if it is of another model or other data, or if all are damaged. All ranks call this together.
   Resumption resume(ProcessGroup& group, const Job& job) const;
 
+  // All ranks call these two together.
+
+  // Returns 0 if there is no checkpoint.
+  std::int64_t newest_step(ProcessGroup& group) const;
+  // Renames the checkpoints after the last healthy one, so that nothing takes them for the run's
+  // result. Returns, on rank 0, a sentence that says what is left.
+  std::string set_aside_diverged(ProcessGroup& group, std::int64_t healthy_step) const;
+
   // The rest is for rank 0, on any thread.
 
   // A new folder, hidden from `resume`, for the ranks to write a checkpoint into.
   std::filesystem::path begin_draft() const;
-  // Makes the draft visible at one stroke, and then removes all but the newest `keep`.
-  void commit(const std::filesystem::path& draft, const Manifest& manifest, int keep) const;
+  // Makes the draft visible at one stroke, and then removes those that have expired.
+  void commit(const std::filesystem::path& draft, const Manifest& manifest,
+              const Retention& retention) const;
   void discard_drafts() const;
 
  private:

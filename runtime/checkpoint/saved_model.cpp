@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <stdexcept>
 
 #include "model/files/hugging_face.h"
@@ -79,6 +80,9 @@ SavedModel find_saved_model(const std::string& path) {
                     path, error.message()));
   }
   if (is_checkpoint(path)) return refusing_damage([&] { return describe_checkpoint(path); });
+  // Version 0.1.0 let a run save into the folder of the model that it started from.
+  if (const std::vector<std::int64_t> steps = saved_steps(path); !steps.empty())
+    return refusing_damage([&] { return describe_checkpoint(step_folder(path, steps[0])); });
   if (exists(fs::path(path) / kFolderConfigName)) {
     auto [config, notices] = read_folder_config(path);
     return {.folder = path,
@@ -87,14 +91,28 @@ SavedModel find_saved_model(const std::string& path) {
             .usual_seq = std::min(config.positions, kLongestUsualSeq),
             .context = config.positions};
   }
-  const std::vector<std::int64_t> steps = saved_steps(path);
-  if (steps.empty()) {
-    throw std::invalid_argument(
-        fmt::format("'{}' has neither a config.json nor a checkpoint; name a Hugging Face folder, "
-                    "or the --out of a training run that has saved",
-                    path));
+  throw std::invalid_argument(
+      fmt::format("'{}' has neither a config.json nor a checkpoint; name a Hugging Face folder, "
+                  "or the --out of a training run that has saved",
+                  path));
+}
+
+std::string weights_fingerprint(const std::string& folder) {
+  constexpr std::size_t kStretch = 64 << 10;
+  constexpr std::size_t kMostStretches = 1024;
+  std::set<fs::path> paths;
+  for (const fs::path& path : fs::directory_iterator(folder)) {
+    if (path.extension() == ".safetensors" && is_regular_file(path)) paths.insert(path);
   }
-  return refusing_damage([&] { return describe_checkpoint(step_folder(path, steps[0])); });
+  std::string checksums;
+  for (const fs::path& path : paths) {
+    const MappedFile file(path);
+    const std::string_view bytes = file.bytes();
+    const std::size_t stride = std::max(kStretch, bytes.size() / kMostStretches);
+    for (std::size_t first = 0; first < bytes.size(); first += stride)
+      checksums += checksum_of(bytes.substr(first, kStretch));
+  }
+  return checksum_of(checksums);
 }
 
 std::unique_ptr<WeightSource> open_saved_weights(const std::string& folder, const Model& model) {

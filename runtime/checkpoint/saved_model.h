@@ -27,6 +27,10 @@ struct SavedModel {
 // `path` is a Hugging Face folder, a run's folder, or one of the checkpoints in that.
 SavedModel find_saved_model(const std::string& path);
 
+// Takes SavedModel::folder. Changes with the weights, and not with the folder's place. Of a large
+// file, only some stretches are read.
+std::string weights_fingerprint(const std::string& folder);
+
 // Takes SavedModel::folder. A checkpoint's checksums are verified as it is read.
 std::unique_ptr<WeightSource> open_saved_weights(const std::string& folder, const Model& model);
 

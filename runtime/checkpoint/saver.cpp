@@ -6,19 +6,23 @@
 
 namespace stagecraft {
 
-Saver::Saver(ProcessGroup& group, const RunFolder& folder, const Job& job, int keep)
+Saver::Saver(ProcessGroup& group, const RunFolder& folder, const Job& job,
+             RunDescription description)
     : group_(group),
       folder_(folder),
       stream_(job.engine().stream()),
-      keep_(keep),
       snapshot_(job.engine().device(), job.model(), job.layout().plan, group.rank()),
       companions_(job.companions()),
       manifest_{.settings = job.settings(),
-                .byte_tokens = job.training_data().corpus().has_bytes()} {}
+                .byte_tokens = job.training_data().corpus().has_bytes(),
+                .run = std::move(description)} {}
 
-void Saver::save(const ParameterStore& store, const Progress& progress) {
+void Saver::save(const ParameterStore& store, const Progress& progress, const Retention& retention,
+                 const RunHistory& history) {
   finish();
   manifest_.progress = progress;
+  manifest_.history = history;
+  retention_ = retention;
   agree([&] {
     snapshot_.take(store, stream_);
     if (group_.rank() == 0) draft_ = folder_.begin_draft();
@@ -48,7 +52,7 @@ void Saver::advance() {
   if (ending == State::committing) return;
 
   // Each rank has a manifest of its own file.
-  std::vector<std::string> parts = group_.all_gather(to_text(manifest_));
+  std::vector<std::string> parts = group_.all_gather(to_text({.files = manifest_.files}));
   state_ = State::committing;
   if (group_.rank() != 0) return;
   background_ = std::async(std::launch::async, [this, parts = std::move(parts)] {
@@ -59,7 +63,7 @@ void Saver::advance() {
       write_durably(draft_ / name, std::array<std::string_view, 1>{contents});
       manifest_.companions[name] = checksum_of(contents);
     }
-    folder_.commit(draft_, manifest_, keep_);
+    folder_.commit(draft_, manifest_, retention_);
   });
 }
 

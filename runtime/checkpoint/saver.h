@@ -11,10 +11,12 @@ namespace stagecraft {
 // the same calls. A failure throws AgreedFailure, and leaves the earlier checkpoints as they were.
 class Saver {
  public:
-  Saver(ProcessGroup& group, const RunFolder& folder, const Job& job, int keep);
+  Saver(ProcessGroup& group, const RunFolder& folder, const Job& job,
+        RunDescription description = {});
 
   // Between steps. Blocks for a copy to host memory, and for the last save if that is still going.
-  void save(const ParameterStore& store, const Progress& progress);
+  void save(const ParameterStore& store, const Progress& progress, const Retention& retention,
+            const RunHistory& history = {});
   // Moves a save along, without waiting for the disk.
   void poll();
   // Blocks until the last save is visible.
@@ -29,13 +31,13 @@ class Saver {
   ProcessGroup& group_;
   const RunFolder& folder_;
   Stream& stream_;
-  int keep_;
   Snapshot snapshot_;
   const Companions& companions_;
 
   State state_ = State::idle;
   std::filesystem::path draft_;
   Manifest manifest_;
+  Retention retention_;
   std::future<void> background_;  // last, so that it is waited for before what it uses goes
 };
 

@@ -30,4 +30,17 @@ std::vector<std::int64_t> saved_steps(const std::filesystem::path& run) {
   return steps;
 }
 
+std::string no_whole_checkpoint(const std::filesystem::path& run, const std::string& damage) {
+  return fmt::format(
+      "no checkpoint in '{}' is whole (of the newest, {}); restore one from a copy, or start "
+      "afresh with another --out",
+      run.string(), damage);
+}
+
+std::string not_shared(const std::filesystem::path& run) {
+  return fmt::format(
+      "--out names '{}', but rank 0 sees another folder there; choose one that all hosts share",
+      run.string());
+}
+
 }  // namespace stagecraft

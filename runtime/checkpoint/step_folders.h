@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <vector>
 
 // The names of the checkpoints in a run's folder.
@@ -9,5 +10,9 @@ namespace stagecraft {
 
 std::filesystem::path step_folder(const std::filesystem::path& run, std::int64_t step);
 std::vector<std::int64_t> saved_steps(const std::filesystem::path& run);  // newest first
+
+// Messages for a run's folder that cannot be resumed from.
+std::string no_whole_checkpoint(const std::filesystem::path& run, const std::string& damage);
+std::string not_shared(const std::filesystem::path& run);
 
 }  // namespace stagecraft

@@ -10,20 +10,44 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-std::atomic<bool> signalled = false;
+std::atomic<const char*> signalled = nullptr;  // the reason
+std::atomic<Clock::time_point> first_interrupt = Clock::time_point::max();
 const Clock::time_point kProcessStart = Clock::now();
+
+void handle(int number, void (*handler)(int)) {
+  struct sigaction action = {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  sigaction(number, &action, nullptr);
+}
+
+// Programs such as `timeout` deliver one interrupt twice in quick succession.
+void on_interrupt(int number) {
+  signalled = kInterrupted;
+  first_interrupt = std::min(first_interrupt.load(), Clock::now());
+  if (Clock::now() - first_interrupt.load() < std::chrono::seconds(1)) return;
+  handle(number, SIG_DFL);
+  raise(number);
+}
 
 }  // namespace
 
 void listen_for_stop_signal() {
-  struct sigaction action = {};
-  action.sa_handler = [](int /*signal*/) { signalled = true; };
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGUSR1, &action, nullptr);
+  handle(SIGUSR1, [](int /*signal*/) { signalled = "SIGUSR1 came"; });
+}
+
+void listen_for_interrupts() {
+  handle(SIGINT, on_interrupt);
+  handle(SIGTERM, [](int /*signal*/) { signalled = "SIGTERM came"; });
+  handle(SIGPIPE, SIG_IGN);
+  struct sigaction hangup = {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN)  // as it is under nohup
+    handle(SIGHUP, [](int /*signal*/) { signalled = "SIGHUP came"; });
 }
 
 const char* StopRequest::own_reason(int rank, double needed) const {
-  if (signalled) return "SIGUSR1 came";
+  if (const char* reason = signalled) return reason;
   if (rank != 0) return "";
   std::error_code ignored;
   if (exists(file_, ignored)) return "the stop file appeared";
@@ -37,9 +61,9 @@ std::optional<std::string> StopRequest::poll(ProcessGroup& group, double needed)
   return std::ranges::max(group.all_gather(std::string(reason)));
 }
 
-void StopRequest::clear(const ProcessGroup& group) const {
+bool StopRequest::clear(ProcessGroup& group) const {
   std::error_code ignored;
-  if (group.rank() == 0) remove(file_, ignored);
+  return group.any(group.rank() == 0 && remove(file_, ignored));
 }
 
 }  // namespace stagecraft

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
@@ -22,6 +23,7 @@ Trainer::Trainer(ProcessGroup& group, const Job& job, const Recipe& recipe, Time
     : group_(group),
       recipe_(recipe),
       shape_(job.batch_shape()),
+      vocab_(job.model().config().vocab),
       replica_(group.rank() / job.layout().plan.pipeline_ranks()),
       training_data_(job.training_data()),
       validation_data_(job.validation_data()),
@@ -32,6 +34,7 @@ Trainer::Trainer(ProcessGroup& group, const Job& job, const Recipe& recipe, Time
       validation_batches_(batch_pair(job)) {
   if (from != nullptr) {
     progress_ = from->manifest().progress;
+    trend_ = from->manifest().history.trend;
     from->restore_moments(job.model(), job.layout().plan, group.rank(), pipeline_.parameters(),
                           job.engine().stream());
   }
@@ -75,17 +78,27 @@ StepRecord Trainer::step(const std::function<void()>& meanwhile) {
   progress_.updates += record.skipped() ? 0 : 1;
   skipped_in_a_row_ = record.skipped() ? skipped_in_a_row_ + 1 : 0;
   if (skipped_in_a_row_ == kMostSkippedInARow) {
-    deferred_ = std::make_exception_ptr(AgreedFailure(
-        fmt::format("the gradient was not finite in {} steps in a row, up to step {}, so training "
-                    "has diverged; lower --lr, or check the starting weights",
-                    kMostSkippedInARow, progress_.step),
-        /*bad_input=*/false));
+    deferred_ = std::make_exception_ptr(
+        Divergence(fmt::format("the gradient was not finite in {} steps in a row, up to step {}",
+                               kMostSkippedInARow, progress_.step)));
   }
   if (validates(step) && !deferred_) {
-    record.validation_loss = validate();
+    beside_step([&] { record.validation_loss = validate(); });
     last_end_ = std::chrono::steady_clock::now();
   }
+  trend_.observe(record.loss, record.skipped(), vocab_);
+  if (record.validation_loss) trend_.observe_validation(*record.validation_loss);
+  latest_loss_ = std::max(record.loss, record.validation_loss.value_or(0));
   return record;
+}
+
+void Trainer::finish() {
+  raise_deferred();
+  if (!done() || !trend_.diverged) return;
+  if (skipped_in_a_row_ > 0) throw Divergence("the last step's gradient was not finite");
+  throw Divergence(
+      fmt::format("the run ends at a loss of {:.4g}, where an untrained model has {:.3g}",
+                  latest_loss_, std::log(static_cast<double>(vocab_))));
 }
 
 bool Trainer::validates(std::int64_t step) const {

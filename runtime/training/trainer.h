@@ -34,6 +34,16 @@ struct StepRecord {
   bool skipped() const { return !std::isfinite(gradient_norm); }
 };
 
+// Training has ruined the weights, so they are not worth saving.
+class Divergence : public AgreedFailure {
+ public:
+  explicit Divergence(const std::string& sign)
+      : AgreedFailure(sign +
+                          ", so training has diverged; lower --lr, lengthen --warmup, or check the "
+                          "starting weights",
+                      /*bad_input=*/false) {}
+};
+
 // The training loop, a step at a time. While the scheduler thread feeds the device, the calling
 // thread loads the next batch. All ranks make the same calls; the job must outlive the trainer.
 class Trainer {
@@ -43,10 +53,14 @@ class Trainer {
           Timed timed = Timed::compute_stream, const Checkpoint* from = nullptr);
 
   const Progress& progress() const { return progress_; }
+  const LossTrend& trend() const { return trend_; }
   bool done() const { return progress_.step >= recipe_.steps; }
-  // `meanwhile` runs while the step is in flight. An AgreedFailure from it is thrown by the next
-  // call.
+  // `meanwhile` runs while the step is in flight. An AgreedFailure from it, or from the data, is
+  // thrown by the next call, when the weights are those of `progress`.
   StepRecord step(const std::function<void()>& meanwhile = {});
+  // After the last step that will be taken: throws what the next would, or Divergence if the run
+  // is done and has diverged.
+  void finish();
   // The mean loss over the validation data.
   double validate();
 
@@ -62,6 +76,7 @@ class Trainer {
   ProcessGroup& group_;
   Recipe recipe_;
   BatchShape shape_;
+  std::int64_t vocab_;
   int replica_;
   Loader training_data_;
   std::optional<Loader> validation_data_;
@@ -71,6 +86,8 @@ class Trainer {
   std::array<Batch, 2> validation_batches_;
 
   Progress progress_;
+  LossTrend trend_;
+  double latest_loss_ = 0;
   int skipped_in_a_row_ = 0;
   bool clipped_ = true;          // the last step; such steps come in runs, and first of all
   std::exception_ptr deferred_;  // a failure that must wait for the step in flight

@@ -3,8 +3,10 @@ stagecraft_tests(launch
           tokenize_test.cpp train_test.cpp
   LIBRARIES stagecraft_launch stagecraft_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(launch_test_objects PRIVATE
-                           STAGECRAFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_sources(launch_test_objects PRIVATE released_files_test.cpp)
+                           STAGECRAFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
+                           STAGECRAFT_SBATCH="${PROJECT_SOURCE_DIR}/launch/train.sbatch")
+target_sources(launch_test_objects PRIVATE kept_work_test.cpp released_files_test.cpp
+                                           resume_test.cpp)
 add_dependencies(launch-tests stagecraft)
 if(STAGECRAFT_HAS_CUDA)
   add_dependencies(launch-tests stagecraft-emulated)

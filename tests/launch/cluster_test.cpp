@@ -83,7 +83,8 @@ TEST_F(Cluster, ASignalAStopFileOrTheTimeLimitSavesAndExitsWith75) {
   expect_saved_stop(interrupt(saving({}), [&] { folder.write("run/STOP", ""); }), "stop file");
   EXPECT_FALSE(fs::exists(folder / "run/STOP"));
   expect_saved_stop(interrupt(saving({"--time-limit", "0.5"}), [] {}), "time limit");
-  expect_refusal(train(0, {"--data", text_path, "--stop-after", "1"}), {"--stop-after", "--out"});
+  expect_refusal(train(0, {"--data", text_path, "--no-save", "--stop-after", "1"}),
+                 {"--stop-after", "--out"});
 }
 
 TEST_F(Cluster, AStoppedRankEndsTheJobAndIsNamed) {

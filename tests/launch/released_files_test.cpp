@@ -50,6 +50,19 @@ TEST_F(Released, CheckpointsResumeWithTheCommandThatBeganThem) {
   }
 }
 
+TEST_F(Released, ACheckpointGivesItsModelSeedAndBatch) {
+  for (const std::string name : {"gpt2", "llama", "replicas"}) {
+    SCOPED_TRACE(name);
+    fs::remove(metrics_path);
+    EXPECT_EQ(json_of(resume + Words{"--out", old / name})["global_batch"],
+              name == "replicas" ? 12 : 6);
+    expect_last_step_of(name);
+    // From here on it is stored whole.
+    json_of({"train", "--out", old / name, "--steps", "6", "--metrics", metrics_path});
+    EXPECT_DOUBLE_EQ(metrics().back()["lr"], 0.005);
+  }
+}
+
 TEST_F(Released, CheckpointsAreScoredAndExported) {
   for (const char* name : {"gpt2", "llama", "replicas"}) {
     const Words eval = {"eval", "--device", "cpu", "--seq", "4", "--data", old / "tokens.bin"};
@@ -84,8 +97,9 @@ TEST_F(Released, BenchResultsAreCompared) {
 }
 
 TEST_F(Released, ACachedPlanIsTaken) {
-  const Json json = json_of({"plan", "--ranks", "3", "--microbatches", "5", "--time", "3,4,2",
-                             "--memory-limit", "3", "--iterations", "200", "--cache", old / "plans"});
+  const Json json =
+      json_of({"plan", "--ranks", "3", "--microbatches", "5", "--time", "3,4,2", "--memory-limit",
+               "3", "--iterations", "200", "--cache", old / "plans"});
   EXPECT_EQ(json["origin"], "cache");
   EXPECT_EQ(json["makespan"], 55);
 }

@@ -109,7 +109,7 @@ TEST_F(Saved, TrainingStartsFromACheckpointOfVersion1) {
 
 TEST_F(Saved, BadInputGetsOneMessageAndLosesNothing) {
   save({"--family", "llama"});
-  expect_refusal(train(0, {"--data", text(), "--out", run}), {"family is 'gpt2'", "'llama'"});
+  expect_refusal(train(0, {"--family", "gpt2", "--out", run}), {"--family is gpt2", "llama"});
   expect_refusal(train(0, {"--data", text(), "--kv-heads", "1"}), {"--kv-heads", "--family llama"});
   expect_refusal(stagecraft({"generate"}), {"no model", "--checkpoint"});
   expect_refusal(stagecraft({"eval", "--checkpoint", folder.path()}), {"nor a checkpoint"});

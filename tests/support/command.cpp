@@ -25,7 +25,9 @@ bool has_program(const std::string& program) { return exists(path_of(program)); 
 Outcome run_program(const std::string& program, int ranks,
                     const std::vector<std::string>& arguments,
                     const std::vector<std::string>& environment) {
-  std::vector<std::string> words = {"env"};
+  // Files that the program makes unasked, such as a run's default folder, end with this one.
+  const TempDirectory folder;
+  std::vector<std::string> words = {"env", "--chdir", folder.path()};
   words.insert(words.end(), environment.begin(), environment.end());
   words.insert(words.end(), {"timeout", "--kill-after=5", "120"});
   if (ranks > 0) {
@@ -40,7 +42,6 @@ Outcome run_program(const std::string& program, int ranks,
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
 
-  const TempDirectory folder;
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);

@@ -45,12 +45,12 @@ class Checkpoints : public PipelineTest {
     const RunFolder::Resumption from = folder.resume(group, job);
     run.warnings = from.warnings;
     Trainer trainer(group, job, kRecipe, Timed::compute_stream, from.checkpoint.get());
-    Saver saver(group, folder, job, 2);
+    Saver saver(group, folder, job);
     while (trainer.progress().step < last_step) {
       const StepRecord record = trainer.step();
       run.results.insert(run.results.end(), {record.loss, record.gradient_norm});
     }
-    saver.save(trainer.pipeline().parameters(), trainer.progress());
+    saver.save(trainer.pipeline().parameters(), trainer.progress(), {.keep = 2});
     saver.finish();
     return run;
   }

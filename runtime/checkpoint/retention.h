@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace stagecraft {
+
+inline constexpr int kDefaultKeep = 3;
+
+// Which of a run's checkpoints stay.
+struct Retention {
+  int keep = kDefaultKeep;
+  // The newest checkpoint up to this step stays, or the oldest if all are later. 0 is for none.
+  std::int64_t healthy_step = 0;
+  // Saved by the clock. These never push out one of the newest `keep` others.
+  std::vector<std::int64_t> timed_steps;
+
+  // `steps` has the newest first.
+  std::vector<std::int64_t> expired(const std::vector<std::int64_t>& steps) const;
+};
+
+}  // namespace stagecraft

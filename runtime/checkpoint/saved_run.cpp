@@ -1,0 +1,213 @@
+#include "runtime/checkpoint/saved_run.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+#include "comm/gather.h"
+#include "model/files/hugging_face.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/retention.h"
+#include "runtime/checkpoint/saved_model.h"
+#include "runtime/checkpoint/step_folders.h"
+
+namespace stagecraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return exists(path, ignored);
+}
+
+void refuse_model_folder(const fs::path& folder) {
+  for (const char* name : {kFolderWeightsName, kFolderIndexName, "rank-00000.safetensors"}) {
+    if (!is_there(folder / name)) continue;
+    throw std::invalid_argument(
+        fmt::format("--out names '{}', which holds a model's weights, and a run needs a folder of "
+                    "its own; choose another, and use `stagecraft export` afterwards",
+                    folder.string()));
+  }
+}
+
+// The newest two steps that can be read, with 0 for none. The resume reports the damaged ones.
+std::vector<std::int64_t> readable_steps(const fs::path& folder) {
+  std::error_code ignored;
+  std::vector<std::int64_t> steps;
+  std::string damage;
+  for (const std::int64_t step :
+       is_directory(folder, ignored) ? saved_steps(folder) : std::vector<std::int64_t>{}) {
+    try {
+      Checkpoint(step_folder(folder, step)).verify_companions();
+      steps.push_back(step);
+    } catch (const DamagedCheckpoint& error) {
+      if (damage.empty()) damage = error.what();
+    }
+    if (steps.size() == 2) break;
+  }
+  if (steps.empty() && !damage.empty())
+    throw std::invalid_argument(no_whole_checkpoint(folder, damage));
+  if (steps.empty()) refuse_model_folder(folder);
+  steps.resize(2);
+  return steps;
+}
+
+// Returns 1 for a flag that has no count.
+std::int64_t count_in(const FlagWords& flags, const std::string& name) {
+  const auto found = flags.find(name);
+  std::int64_t count = 1;
+  if (found != flags.end() && !found->second.empty()) {
+    const std::string& word = found->second[0];
+    std::from_chars(word.data(), word.data() + word.size(), count);
+  }
+  return std::clamp<std::int64_t>(count, 1, 1 << 24);
+}
+
+// From the progress since the checkpoint before, or since the start.
+void describe_released(SavedRun& run, const Progress& before) {
+  const Progress& progress = run.manifest.progress;
+  const std::int64_t steps = std::max<std::int64_t>(progress.step - before.step, 1);
+  run.batch = (progress.samples - before.samples + steps / 2) / steps;
+  Settings& settings = run.manifest.settings;
+  run.manifest.run.flags = {{"--seq", {settings["seq"]}},
+                            {"--seed", {settings["seed"]}},
+                            {"--no-shuffle", {settings["shuffle"] == "off" ? "true" : "false"}}};
+  // Its --keep is unknown, and was at least as many as there are.
+  if (const std::size_t kept = saved_steps(run.folder).size(); kept > kDefaultKeep)
+    run.manifest.run.flags["--keep"] = {std::to_string(kept)};
+}
+
+void follow_moved_files(RunDescription& run, const fs::path& folder) {
+  for (auto& [name, words] : run.flags) {
+    for (std::string& word : words) {
+      const auto relative = run.relative_paths.find(word);
+      if (relative != run.relative_paths.end() && !is_there(word) &&
+          is_there(folder / relative->second)) {
+        word = absolute_path(folder / relative->second);
+      }
+    }
+  }
+}
+
+void inherit_batch(FlagWords& flags, const SavedRun& run, const FlagWords& given, int ranks) {
+  const std::int64_t saved_replicas = count_in(flags, "--replicas");
+  const std::int64_t replicas = given.contains("--replicas") ? count_in(given, "--replicas")
+                                                             : std::gcd(saved_replicas, ranks);
+  flags["--replicas"] = {std::to_string(replicas)};
+  const std::int64_t size = count_in(flags, "--microbatch-size");
+  const bool has_total = given.contains("--global-batch");
+  const std::int64_t batch = has_total ? count_in(given, "--global-batch") : run.batch;
+  if (!given.contains("--microbatches")) {
+    if (batch % (size * replicas) != 0) flags.erase("--microbatch-size");
+  } else if (has_total) {
+    flags.erase("--microbatch-size");
+  } else if (const std::int64_t parts = count_in(given, "--microbatches") * replicas;
+             replicas != saved_replicas && batch % parts == 0) {
+    flags["--microbatch-size"] = {std::to_string(batch / parts)};
+  }
+  flags.erase("--microbatches");
+  flags.erase("--global-batch");
+}
+
+}  // namespace
+
+std::string SavedRun::word(const std::string& flag) const {
+  const auto found = manifest.run.flags.find(flag);
+  return found == manifest.run.flags.end() || found->second.empty() ? "" : found->second[0];
+}
+
+std::optional<SavedRun> find_saved_run(ProcessGroup& group, const fs::path& folder) {
+  std::vector<std::int64_t> steps;
+  group.agree([&] {
+    if (group.rank() == 0) steps = readable_steps(folder);
+  });
+  steps = gather_lists(group, steps)[0];
+  if (steps[0] == 0) return std::nullopt;
+
+  SavedRun run{.folder = folder, .checkpoint = step_folder(folder, steps[0])};
+  group.agree([&] {
+    if (!is_there(run.checkpoint)) throw std::invalid_argument(not_shared(folder));
+    run.manifest = Checkpoint(run.checkpoint).manifest();
+    follow_moved_files(run.manifest.run, folder);
+    if (run.has_all_flags()) {
+      run.batch = count_in(run.manifest.run.flags, "--global-batch");
+    } else {
+      describe_released(run, steps[1] == 0
+                                 ? Progress{}
+                                 : Checkpoint(step_folder(folder, steps[1])).manifest().progress);
+    }
+  });
+  return run;
+}
+
+FlagWords inherited_flags(const SavedRun& run, const FlagWords& given, int ranks) {
+  const FlagWords& saved = run.manifest.run.flags;
+  FlagWords flags = saved;
+  const auto changes = [&](const char* name) {
+    return given.contains(name) && (!saved.contains(name) || given.at(name) != saved.at(name));
+  };
+  if (run.has_all_flags()) inherit_batch(flags, run, given, ranks);
+
+  // These mean something only on the device, or in the pipeline, for which they were given.
+  if (changes("--device") && given.at("--device")[0] != "auto") {
+    for (const char* name : {"--dtype", "--sm-margin", "--enable", "--disable"}) flags.erase(name);
+  }
+  if (ranks != run.manifest.run.ranks ||
+      std::ranges::any_of(std::array{"--schedule", "--chunks", "--split", "--replicas",
+                                     "--microbatches", "--microbatch-size", "--global-batch"},
+                          changes)) {
+    for (const char* name : {"--schedule", "--chunks", "--split"}) flags.erase(name);
+  }
+  for (const auto& [name, opposite] :
+       {std::pair{"--enable", "--disable"}, {"--disable", "--enable"}}) {
+    if (!given.contains(name)) continue;
+    for (const std::string& path : given.at(name)) std::erase(flags[opposite], path);
+  }
+  for (const auto& [name, words] : given) flags.erase(name);
+  return flags;
+}
+
+void require_same_start(const SavedRun& run, const std::string& model) {
+  const std::string start = run.word("--model");
+  if (!is_there(model)) {
+    if (absolute_path(model) == start) return;
+  } else {
+    const fs::path folder = canonical(fs::path(find_saved_model(model).folder));
+    if (equivalent(folder, run.checkpoint)) return;
+    if (equivalent(folder.parent_path(), run.folder)) {
+      throw std::invalid_argument(fmt::format(
+          "--model is '{}', but --out resumes from the later '{}'; to go back, move the later "
+          "steps' folders out of '{}', or give another --out to start afresh from those weights",
+          model, run.checkpoint.string(), run.folder.string()));
+    }
+    const std::string& weights = run.manifest.run.first_weights;
+    if (weights.empty() ? start.empty() || absolute_path(model) == start
+                        : weights == weights_fingerprint(folder)) {
+      return;
+    }
+  }
+  throw std::invalid_argument(
+      fmt::format("--model is '{}', but the run in '{}' began from other weights, those of '{}'; "
+                  "leave --model out to resume that run, or start afresh with another --out",
+                  model, run.folder.string(), start));
+}
+
+// A link to a file keeps its name, which may tell the file's format.
+std::string absolute_path(const std::string& path) {
+  const fs::path whole = fs::absolute(path);
+  std::error_code ignored;
+  if (is_directory(whole, ignored)) return canonical(whole);
+  const fs::path named = whole.has_filename() ? whole : whole.parent_path();
+  return weakly_canonical(named.parent_path()) / named.filename();
+}
+
+std::string store_path(const std::string& path, const fs::path& folder, RunDescription& run) {
+  const fs::path whole = absolute_path(path);
+  run.relative_paths[whole] = whole.lexically_relative(absolute_path(folder));
+  return whole;
+}
+
+}  // namespace stagecraft

@@ -1,0 +1,77 @@
+#include "runtime/training/keeper.h"
+
+#include <utility>
+
+namespace stagecraft {
+
+Keeper::Keeper(ProcessGroup& group, const SavePolicy& policy, const RunFolder& folder,
+               const Job& job, Trainer& trainer, RunDescription description, RunHistory history)
+    : group_(group),
+      policy_(policy),
+      folder_(folder),
+      trainer_(trainer),
+      saver_(group, folder, job, std::move(description)),
+      request_(folder.path(), policy.time_limit),
+      history_(std::move(history)),
+      saved_step_(trainer.progress().step) {
+  listen_for_interrupts();
+}
+
+void Keeper::during_step() {
+  saver_.poll();
+  // This step, and then one more.
+  if (const auto reason = request_.poll(group_, 2 * step_seconds_))
+    stop_ = {*reason, /*by_user=*/*reason == kInterrupted};
+  const std::chrono::duration<double, std::ratio<60>> unsaved = Clock::now() - saved_at_;
+  overdue_ = policy_.every_minutes > 0 && group_.any(unsaved.count() >= policy_.every_minutes);
+}
+
+std::optional<Stop> Keeper::after_step(const StepRecord& record) {
+  step_seconds_ = record.seconds;
+  // A step's loss comes before its update, so only the next step shows that a checkpoint is good.
+  if (saved_step_ == record.step - 1 && history_.trend.healthy && trainer_.trend().healthy)
+    history_.healthy_step = saved_step_;
+  // A process that is alone has no one to agree with, and so need not wait for another step.
+  if (group_.size() == 1) during_step();
+  if (record.step == policy_.stop_after) stop_ = {"--stop-after asked for it", /*by_user=*/true};
+
+  if (!stop_ && !trainer_.done()) {
+    const bool due = record.step % policy_.every_steps == 0;
+    if (overdue_ && !due) history_.timed_steps.push_back(record.step);
+    if (overdue_ || due) save(/*last=*/false);
+    return std::nullopt;
+  }
+  save(/*last=*/true);
+  const bool had_file = request_.clear(group_);
+  if (stop_ && had_file) stop_->by_user = true;
+  return trainer_.done() ? std::nullopt : stop_;
+}
+
+void Keeper::save(bool last) {
+  history_.trend = trainer_.trend();
+  Retention retention{policy_.keep, history_.healthy_step, history_.timed_steps};
+  // No step follows to judge the last checkpoint, so its own loss has to.
+  if (last && history_.trend.healthy) retention.healthy_step = 0;
+  saver_.save(trainer_.pipeline().parameters(), trainer_.progress(), retention, history_);
+  saved_step_ = trainer_.progress().step;
+  saved_at_ = Clock::now();
+  overdue_ = false;
+  if (last) saver_.finish();
+}
+
+bool Keeper::rescue() {
+  try {
+    if (saved_step_ != trainer_.progress().step) save(/*last=*/false);
+    saver_.finish();
+  } catch (const AgreedFailure&) {
+    return false;  // the first failure is the one to report
+  }
+  return folder_.newest_step(group_) == trainer_.progress().step && saved_step_ > 0;
+}
+
+std::string Keeper::fall_back() {
+  saver_.finish();
+  return folder_.set_aside_diverged(group_, history_.healthy_step);
+}
+
+}  // namespace stagecraft

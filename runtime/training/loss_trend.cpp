@@ -1,0 +1,49 @@
+#include "runtime/training/loss_trend.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace stagecraft {
+namespace {
+
+// Multiples of the baseline. A run without a warm-up may pass the first for a few steps.
+constexpr double kHigh = 1.1;
+constexpr double kExploded = 3;
+constexpr std::int64_t kMostHighSteps = 20;
+// A trained model can start worse than guessing on unfamiliar data, but not by more than this.
+constexpr double kHighestStart = 10;
+
+constexpr double kSmoothing = 0.1;
+
+// Wide enough for the noise between small batches.
+double highest_healthy(double best_mean) { return 1.25 * best_mean + 1; }
+
+}  // namespace
+
+void LossTrend::observe(double loss, bool skipped, std::int64_t vocab) {
+  if (skipped || !std::isfinite(loss)) {
+    healthy = false;
+    diverged = diverged || ++steps_skipped > 1 || !std::isfinite(loss);
+    return;
+  }
+  steps_skipped = 0;
+  if (steps++ == 0) {
+    const double guessing = std::log(static_cast<double>(vocab));
+    baseline = std::clamp(loss, guessing, kHighestStart * guessing);
+    mean = best_mean = std::min(loss, baseline);
+  }
+  const bool high = loss > kHigh * baseline;
+  steps_above_baseline = high ? steps_above_baseline + 1 : 0;
+  healthy = !high && loss <= highest_healthy(best_mean);
+  diverged = loss > kExploded * baseline || steps_above_baseline >= kMostHighSteps;
+  mean += kSmoothing * (std::min(loss, baseline) - mean);
+  best_mean = std::min(best_mean, mean);
+}
+
+void LossTrend::observe_validation(double loss) {
+  if (steps == 0 || loss <= kExploded * baseline) return;
+  healthy = false;
+  diverged = true;
+}
+
+}  // namespace stagecraft
