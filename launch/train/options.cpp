@@ -136,6 +136,12 @@ void TrainOptions::declare(Flags& flags) {
 }
 
 JobRequest TrainOptions::job_for(const ModelChoice& choice) const {
+  if (data.paths.empty() && !persistence.folder.empty()) {
+    throw std::invalid_argument(fmt::format(
+        "--data is missing, and '{}' has no checkpoint that names it; check --out, or give a text "
+        "or token file",
+        persistence.folder));
+  }
   if (data.paths.empty()) {
     throw std::invalid_argument(
         "--data is missing, and training needs it; give a text or token file, or `--data "

@@ -26,21 +26,14 @@ constexpr const char* kFormat = "stagecraft-checkpoint";
 constexpr std::size_t kLargest = std::size_t{256} << 20;
 constexpr std::uint64_t kLargestCount = std::uint64_t{1} << 56;  // so that sums of a few still fit
 
+// These are stored as text, since a manifest's numbers are all counts.
+constexpr std::array kLosses = {"baseline", "mean", "best_mean"};
+
 // A checksum rules out accidents, but not a manifest that another program wrote.
 bool has_only_counts(const nlohmann::json& json) {
   if (json.is_structured()) return std::all_of(json.begin(), json.end(), has_only_counts);
   return !json.is_number() ||
          (json.is_number_unsigned() && json.get<std::uint64_t>() <= kLargestCount);
-}
-
-bool has_only_counts_and_losses(nlohmann::json& json) {
-  nlohmann::json history = std::exchange(json["history"], nullptr);
-  const bool others = has_only_counts(json);
-  json["history"] = history;
-  if (history.contains("trend") && history["trend"].is_object()) {
-    for (const char* loss : {"baseline", "mean", "best_mean"}) history["trend"].erase(loss);
-  }
-  return others && has_only_counts(history);
 }
 
 // A path is any bytes, but JSON holds only Unicode. So words are percent-encoded, as in a URL.
@@ -114,6 +107,8 @@ std::string checksum_of(std::string_view bytes) {
 std::string to_text(const Manifest& manifest) {
   nlohmann::json json = manifest;
   json["run"] = recoded(manifest.run, percent_encoded);
+  nlohmann::json& trend = json["history"]["trend"];
+  for (const char* loss : kLosses) trend[loss] = trend[loss].dump();
   json["format"] = kFormat;
   json["version"] = kCheckpointVersion;
   const std::string checksum = checksum_of(json.dump());
@@ -130,7 +125,7 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
         "stagecraft",
         path, json["version"].dump(), json["format"].dump(), kCheckpointVersion, kFormat));
   }
-  if (!has_only_counts_and_losses(json))
+  if (!has_only_counts(json))
     throw DamagedCheckpoint(fmt::format("'{}' has a number that is not a count", path));
   try {
     if (json["version"] == 1) {
@@ -138,7 +133,11 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
       json["companions"] = nlohmann::json::object();
       json["byte_tokens"] = false;
     }
-    if (!json.contains("run")) {  // as version 0.1.0 wrote it
+    if (json.contains("run")) {
+      nlohmann::json& trend = json["history"]["trend"];
+      for (const char* loss : kLosses)
+        trend[loss] = nlohmann::json::parse(trend[loss].get<std::string>());
+    } else {  // as version 0.1.0 wrote it
       json["run"] = RunDescription();
       json["history"] = RunHistory();
     }

@@ -211,6 +211,7 @@ TEST_F(Resume, FindsItsDataFromAnywhereAndAfterAMove) {
   expect_exit(75, {"train", "--out", "renamed/run/", "--stop-after", "3"});
   fs::rename(folder / "renamed/run", folder / "run");
   expect_exit(75, {"train", "--out", "run", "--stop-after", "4"});
+  expect_refusal(here({"train", "--out", "renamed/run"}), {"--data", "has no checkpoint"});
   fs::remove_all(folder / "renamed");
   expect_refusal(here({"train", "--out", "run"}), {"is gone", "give --data"});
   expect_exit(75, {"train", "--out", "run", "--stop-after", "5", "--data", "text.txt"});
