@@ -30,7 +30,7 @@ std::string describe(const Difference& change, const std::string& checkpoint) {
   const auto& [name, now, before] = change;
   if (name == "data") {
     return fmt::format(
-        "--data, with the flags that read and divide it, gives the tokens '{}', but the run saved "
+        "--data is '{}' under this --tokenizer, --text-field and --val-fraction, but the run saved "
         "in '{}' had '{}'",
         now, checkpoint, before);
   }

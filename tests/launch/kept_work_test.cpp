@@ -62,8 +62,8 @@ TEST_F(KeptWork, ARunOnRealDataSavesUnasked) {
 
 TEST_F(KeptWork, ASignalSavesAndExitsWith75) {
   for (const std::string signal : {"INT", "TERM", "HUP"}) {
-    const Outcome outcome = shell(R"(env --default-signal "${train[@]}" --out )" + signal +
-                                  " & under_way; kill -" + signal + " $!; wait $!");
+    const Outcome outcome = shell("signal=" + signal + R"(
+      env --default-signal "${train[@]}" --out $signal & under_way; kill -$signal $!; wait $!)");
     EXPECT_EQ(outcome.exit_code, 75) << outcome.err;
     EXPECT_THAT(outcome.out, HasSubstr("SIG" + signal + " came"));
     EXPECT_EQ(saved_step(signal), metrics().back()["step"]);
