@@ -53,7 +53,7 @@ TEST_P(Gradients, MatchWithAnUntiedHeadInRaggedChunks) {
 }
 
 TEST_P(Gradients, MatchAtHeadSize64OnARaggedSequenceOfSeveralTiles) {
-  compute_->disabled_paths.assign(on_cpu() ? 0 : 1, "cudnn-attention");
+  if (!on_cpu()) compute_->disabled_paths = {"cudnn-attention", "warpgroup-attention"};
   use_model({.blocks = 1, .hidden = 128, .heads = 2, .inner = 64, .vocab = 97, .positions = 300},
             {.samples = 1, .seq = 277});
   const auto tensor_core_calls = [&] {

@@ -7,12 +7,14 @@
 
 #include <algorithm>
 #include <map>
+#include <string>
 #include <string_view>
 
 #include "kernels/backends.h"
 #include "kernels/cuda/attention/cudnn.h"
 #include "kernels/cuda/attention/cudnn_plans.h"
 #include "kernels/cuda/trials.h"
+#include "launch/model_flags.h"
 #include "launch/presets.h"
 #include "tests/kernels/cuda/planning/cards.h"
 
@@ -43,7 +45,12 @@ AttentionShape shape_of(const ModelConfig& config, std::int64_t samples, std::in
 }
 
 AttentionShape default_shape_of(const Preset& preset) {
-  return shape_of(preset.config, preset.microbatch_size, preset.seq);
+  Flags flags("train", "");
+  ModelFlags model;
+  model.declare(flags);
+  flags.parse({"--model", std::string(preset.name)});
+  const ModelChoice choice = model.resolve();
+  return shape_of(choice.config, choice.microbatch_size_on(DeviceKind::cuda), choice.seq);
 }
 
 class Planning : public testing::TestWithParam<DescribedCard> {
