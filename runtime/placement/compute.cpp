@@ -95,7 +95,9 @@ void open_cpu(Compute& compute, const JobSurvey& survey, const ComputeRequest& r
 }  // namespace
 
 Compute open_compute(ProcessGroup& group, const ComputeRequest& request) {
-  Compute compute{.ops = request.ops, .disabled_paths = request.disabled_paths};
+  Compute compute{.ops = request.ops,
+                  .enabled_paths = request.enabled_paths,
+                  .disabled_paths = request.disabled_paths};
   const JobSurvey survey = request.kind == DeviceKind::cpu ? JobSurvey{} : survey_job(group);
   const DeviceKind found = survey.why_not_cuda.empty() ? DeviceKind::cuda : DeviceKind::cpu;
   if (request.kind.value_or(found) == DeviceKind::cpu) {

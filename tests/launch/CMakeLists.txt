@@ -7,6 +7,7 @@ target_compile_definitions(launch_test_objects PRIVATE
 add_dependencies(launch-tests stagecraft)
 if(STAGECRAFT_HAS_CUDA)
   add_dependencies(launch-tests stagecraft-emulated)
+  target_sources(launch_test_objects PRIVATE fast_path_flags_test.cpp)
 endif()
 if(TARGET stagecraft_cudnn)
   target_sources(launch_test_objects PRIVATE cudnn_test.cpp)
