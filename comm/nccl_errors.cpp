@@ -45,14 +45,14 @@ void NcclMonitor::poll() {
   pthread_setname_np(pthread_self(), "nccl monitor");
   std::unique_lock lock(mutex_);
   while (!closed_.wait_for(lock, kPollInterval, [this] { return closing_; })) {
-    for (const auto& [communicator, members] : watched_) {
+    for (const Watched& watched : watched_) {
       ncclResult_t state = ncclSuccess;
-      check_nccl(ncclCommGetAsyncError(communicator, &state), "asking for errors");
+      check_nccl(ncclCommGetAsyncError(watched.communicator, &state), "asking for errors");
       if (state == ncclSuccess || state == ncclInProgress) continue;
       throw std::runtime_error(
           fmt::format("NCCL failed between {}: {}; check those ranks, their hosts and the network, "
                       "and run the same command again",
-                      members, message_of(state)));
+                      watched.members, message_of(state)));
     }
   }
 }
