@@ -5,7 +5,7 @@
 namespace stagecraft::cuda {
 
 Refusal why_no_cudnn() {
-  return "this build has no cuDNN; run launch/install-cuda.sh, and build again";
+  return "this build has no cuDNN; run launch/configure.sh, and build again";
 }
 
 std::unique_ptr<CudnnAttention> open_cudnn(Context& /*context*/, const OpsOptions& /*options*/) {
