@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "kernels/every_path.h"
+
 namespace stagecraft::bench {
 namespace {
 
@@ -20,12 +22,9 @@ Stopwatch::Stopwatch(Device& device, DType dtype, const StopwatchOptions& option
       stop_(device.make_event(Timing::on)),
       operands_(device, *stream_, dtype) {}
 
-// Paths that are off by default on this device are timed too.
 std::unique_ptr<Ops> Stopwatch::make_ops() const {
   std::unique_ptr<Ops> ops = device_.make_ops(*stream_, options_.ops);
-  for (const FastPath& path : ops->fast_paths()) {
-    if (path.name.ends_with("-epilogue")) ops->enable_fast_path(path.name);
-  }
+  enable_every_path(*ops);
   return ops;
 }
 

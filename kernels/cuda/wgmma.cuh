@@ -19,6 +19,10 @@ __device__ __forceinline__ void publish_shared_writes() {
   STAGECRAFT_WGMMA("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// A barrier for the whole block that, unlike __syncthreads, its warps may reach at different
+// places.
+__device__ __forceinline__ void block_barrier() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
 // Comes between other uses of registers and the products that use them.
 __device__ __forceinline__ void begin() {
   STAGECRAFT_WGMMA("wgmma.fence.sync.aligned;" ::: "memory");

@@ -7,7 +7,9 @@ touch "$work/summary" "$work/logs"
 
 # The report is written again after every part, in case the host is lost.
 note() { # VERDICT TITLE REMARK
-  ((++parts))
+  if ((++parts == 1)) && [[ -f $report && -s $report && $report != /dev/* ]]; then
+    cp --force --backup=numbered "$report" "$report" # keeps the earlier report as NAME.~N~
+  fi
   printf '%-8s %-52s %s\n' "$1" "$2" "$3" | tee -a "$work/summary"
   {
     if $emulated; then echo "REHEARSAL ON THE CUDA EMULATOR: nothing below ran on a GPU."; fi
@@ -46,5 +48,8 @@ part() { # TITLE SECONDS COMMAND...
 
 bounded() { # COMMAND...
   echo "\$ ${*//$root\//}" >&2
-  timeout --kill-after=3 "$((deadline > SECONDS ? deadline - SECONDS : 1))" "$@"
+  # `timeout` leaves the terminal's process group, so Ctrl-C has to be passed on to it.
+  timeout --kill-after=3 "$((deadline > SECONDS ? deadline - SECONDS : 1))" "$@" &
+  trap 'kill $! 2>/dev/null; exit 130' INT TERM
+  wait $!
 }

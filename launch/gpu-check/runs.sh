@@ -23,8 +23,8 @@ train() { # RANKS FLAG...
     "${sharing[@]}" "$@" >"$work/json" || return
   cat "$work/json"
   json_values loss "$work/metrics" | tee "$work/losses"
-  grep -qv '^[0-9]' "$work/losses" || return 0
-  remark="a loss is not finite"
+  if [[ -s $work/losses ]] && ! grep -qv '^[0-9]' "$work/losses"; then return; fi
+  remark="a loss is missing or not finite"
   return 1
 }
 

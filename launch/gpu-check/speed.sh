@@ -9,7 +9,10 @@ compare_with_cpu() {
     --microbatch-size 2 --microbatches 2)
   train 1 --device cpu "${run[@]}" || return
   mv "$work/losses" "$work/cpu-losses"
-  train 1 --device cuda --dtype bf16 "${run[@]}" 2> >(tee "$work/heading" >&2) || return
+  train 1 --device cuda --dtype bf16 "${run[@]}" 2>"$work/heading"
+  local status=$?
+  cat "$work/heading"
+  ((status == 0)) && grep -q '^attention' "$work/heading" || return
   local worst
   worst=$(paste "$work/cpu-losses" "$work/losses" | awk '
     { error = ($2 - $1) / $1; if (error < 0) error = -error; if (error > worst) worst = error }

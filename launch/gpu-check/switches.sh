@@ -38,26 +38,31 @@ time_path() { # MODEL PATH
   [[ -v default_rates[$1] ]] || time_defaults "$1" || return
   if grep -q "\"$2\"" "$work/defaults-$1"; then
     time_flags "$1" --disable "$2"
-  elif [[ $2 == *-epilogue ]]; then
-    time_flags "$1" --enable "$2"
-  else
-    remark="$2 does not serve this model on this GPU"
+  elif ! time_flags "$1" --enable "$2"; then
+    tail "$work/logs" | grep -q "$2 cannot be enabled" && remark="this GPU cannot run it"
   fi
 }
 
-# The whole process is timed, since loading kernels costs time at start-up.
+# The part's own time shows what loading costs at start-up.
 time_loading() { # EAGER|LAZY
   CUDA_MODULE_LOADING=$1 time_flags gpt2-124m || return
   remark=${remark# gives }
 }
 
+time_attention() { # MODEL
+  part "switch: warpgroup-attention, $1" 40 time_path "$1" warpgroup-attention
+  part "switch: our mma.sync attention, $1" 40 \
+    time_flags "$1" --disable warpgroup-attention cudnn-attention
+  part "switch: nondeterministic, $1" 40 time_flags "$1" --nondeterministic
+}
+
 check_switches() {
   local path margin loading
   part "switch: defaults, gpt2-124m" 40 time_defaults gpt2-124m
-  for path in warpgroup-attention cudnn-attention bias-epilogue gelu-epilogue gelu-gradient-epilogue; do
+  time_attention gpt2-124m
+  for path in bias-epilogue gelu-epilogue gelu-gradient-epilogue; do
     part "switch: $path, gpt2-124m" 40 time_path gpt2-124m $path
   done
-  part "switch: nondeterministic, gpt2-124m" 40 time_flags gpt2-124m --nondeterministic
   for margin in 0 4 8; do
     if $emulated; then margin=$((margin / 4)); fi
     part "switch: a margin of $margin, gpt2-124m" 40 time_flags gpt2-124m --sm-margin $margin
@@ -67,10 +72,9 @@ check_switches() {
   done
 
   part "switch: defaults, llama3-1b" 40 time_defaults llama3-1b
-  for path in warpgroup-attention cudnn-attention cudnn-slices; do
-    part "switch: $path, llama3-1b" 40 time_path llama3-1b $path
-  done
-  part "switch: nondeterministic, llama3-1b" 40 time_flags llama3-1b --nondeterministic
+  time_attention llama3-1b
+  part "switch: cudnn-slices, llama3-1b" 40 \
+    time_flags llama3-1b --disable warpgroup-attention cudnn-slices
 
   local flags=(--device cuda)
   if $emulated; then flags+=(--smoke); fi

@@ -5,6 +5,8 @@
 #include <iterator>
 #include <utility>
 
+#include "kernels/every_path.h"
+
 namespace stagecraft::test {
 namespace {
 
@@ -103,6 +105,7 @@ OpTest::Paths OpTest::verify_without(const Paths& disabled, const Call& call,
                                      const std::vector<Expected>& results) {
   SCOPED_TRACE("disabled paths: " + testing::PrintToString(disabled));
   const std::unique_ptr<Ops> ops = make_ops();
+  enable_every_path(*ops);
   for (const std::string& path : disabled) ops->disable_fast_path(path);
 
   tensors_->reset();

@@ -22,7 +22,9 @@ CudnnAttention& Attention::cudnn() {
   return *cudnn_;
 }
 
+// They need seven products to be deterministic, where cuDNN's other backward pass needs five.
 std::string_view Attention::try_warpgroup(const AttentionBackward& op) {
+  if (options_.nondeterministic && paths_[Path::cudnn_attention].enabled) return {};
   const auto enqueue = [&] {
     enqueue_warpgroup(context_, op);
     return Refusal{};

@@ -3,20 +3,20 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <string>
-
 #include "kernels/cuda/attention/cudnn.h"
 
 namespace stagecraft::cuda {
 
 Refusal why_no_cudnn() { return {}; }
 
-// cuDNN compiles its kernels with NVRTC, which opens this library by name and has no search path of
-// its own. The kernels' library finds it beside cuBLASLt, and it stays loaded.
+// cuDNN compiles its kernels with NVRTC. It opens NVRTC by name, as NVRTC does its built-ins, and
+// neither searches the toolkit. The kernels' library finds both beside cuBLASLt, and they stay
+// loaded.
 void prepare_cudnn_library() {
-  const std::string builtins =
-      fmt::format("libnvrtc-builtins.so.{}.{}", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
-  dlopen(builtins.c_str(), RTLD_LAZY);
+  constexpr int kMajor = CUDART_VERSION / 1000;
+  constexpr int kMinor = CUDART_VERSION % 1000 / 10;
+  dlopen(fmt::format("libnvrtc.so.{}", kMajor).c_str(), RTLD_LAZY);
+  dlopen(fmt::format("libnvrtc-builtins.so.{}.{}", kMajor, kMinor).c_str(), RTLD_LAZY);
 }
 
 }  // namespace stagecraft::cuda

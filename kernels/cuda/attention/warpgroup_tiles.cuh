@@ -19,7 +19,8 @@ inline constexpr int kDepth = 16;  // of one instruction
 using Square = flash::Accumulator<16, kSide>;  // a warp's rows of a warpgroup's result
 using OwnRow = flash::SharedRow<kSide>;
 
-// The shuffle tells the compiler that a warp's lanes agree, or it would wait after each product.
+// The shuffle tells the compiler that a warp's lanes agree. Otherwise ptxas serialises the
+// products.
 __device__ __forceinline__ int group() {
   return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / (4 * kWarp), 0);
 }
@@ -171,7 +172,7 @@ class Steps {
   __device__ __forceinline__ void advance() {
     ptx::await_copies<1>();
     wgmma::publish_shared_writes();
-    __syncthreads();
+    wgmma::block_barrier();
     fetch_next();
   }
 

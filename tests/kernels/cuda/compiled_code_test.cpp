@@ -49,7 +49,7 @@ bool moves_16_bytes(string_view ptx, string_view start) {
   });
 }
 
-// The PTX of a kernel for sm_90a is that of another target, on which it traps.
+// Kernels for sm_90a ship only the PTX of sm_80, which traps.
 enum class Access : std::uint8_t { scalar, loads, loads_and_stores, tensor_core, other_target };
 
 struct Intent {

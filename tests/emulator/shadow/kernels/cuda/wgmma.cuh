@@ -9,6 +9,7 @@
 namespace stagecraft::cuda::wgmma {
 
 inline void publish_shared_writes() { emulator::publish_shared_writes(); }
+inline void block_barrier() { emulator::block_barrier(__LINE__); }
 inline void begin() { emulator::warpgroup_fence(); }
 inline void commit() { emulator::warpgroup_commit(); }
 
