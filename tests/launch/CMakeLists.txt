@@ -10,6 +10,7 @@ target_sources(launch_test_objects PRIVATE kept_work_test.cpp released_files_tes
 add_dependencies(launch-tests stagecraft)
 if(STAGECRAFT_HAS_CUDA)
   add_dependencies(launch-tests stagecraft-emulated)
+  target_sources(launch_test_objects PRIVATE fast_path_flags_test.cpp)
 endif()
 if(TARGET stagecraft_cudnn)
   target_sources(launch_test_objects PRIVATE cudnn_test.cpp)
