@@ -52,6 +52,9 @@ done
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || refuse "--seconds is '$seconds'; give a whole number above 0"
 [[ -f $root/share/suites ]] || refuse "this runs from the archive that pack-gpu-check.sh makes"
 [[ -w $(dirname "$report") && ! -d $report ]] || refuse "cannot write '$report'; give another --report"
+if [[ -f $report && -s $report ]] && ! head -n 2 "$report" | grep -aq '^stagecraft .* on .* UTC$'; then
+  refuse "'$report' is not an earlier report, and would be lost; give another --report"
+fi
 [[ -d $ssd && -w $ssd ]] || refuse "cannot write in '$ssd'; give another --ssd"
 
 work=$(mktemp -d)

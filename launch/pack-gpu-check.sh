@@ -45,6 +45,10 @@ while (($#)); do
   shift
 done
 out=${out:-$build/stagecraft-gpu-check.tar.gz}
+[[ ! -e $out || -f $out ]] || refuse "--out names '$out', which is not a file; give a file's name"
+if [[ -s $out && $(tar -tf "$out" 2>/dev/null | head -n 1) != stagecraft-gpu-check/ ]]; then
+  refuse "'$out' is not an earlier archive of the check, and would be lost; give another --out"
+fi
 
 [[ -x $build/bin/stagecraft && -x $build/bin/stagecraft-emulated ]] ||
   refuse "'$build' holds no finished build with CUDA and tests; make one with
@@ -57,7 +61,8 @@ fi
 command -v ompi_info >/dev/null || refuse "ompi_info was not found; install openmpi-bin"
 
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+target=$(readlink -f "$out")
+trap 'rm -rf "$work" "$target.$$.partial"' EXIT
 root=$work/stagecraft-gpu-check
 mkdir -p "$root"/{bin,libexec,lib/{openmpi,pmix},share}
 
@@ -131,6 +136,7 @@ if ((bytes >= kLargestBytes)); then
   echo "the archive has $bytes bytes, and must stay under $kLargestBytes; pack a Release build" >&2
   exit 1
 fi
-mv "$work/archive" "$out"
+mv "$work/archive" "$target.$$.partial" # a copy, if it goes to another disk
+mv "$target.$$.partial" "$target"
 echo "Wrote $out ($((bytes / 1000000)) MB). On the GPU host:"
 echo "  tar xf $(basename "$out") && stagecraft-gpu-check/gpu-check.sh"

@@ -11,7 +11,8 @@ Usage: zero-bubble-throughput.sh [OPTIONS] [-- FLAGS OF `stagecraft train`]
   --launcher TEXT   starts ranks when their number is added; by default "mpirun -np"
   --program PATH    by default build/bin/stagecraft
   --steps N         of each run, whose median is taken; by default 10
-  --logs DIR        gets each run's output; by default a new temporary folder
+  --logs DIR        gets each run's output; by default a new temporary folder.
+                    A file that is in the way is kept as FILE.1
   --small           try the script itself, with the tiny model on 2 CPU ranks
 
 A run that fails is shown as such, and the rest go on; the exit code is then 1.
@@ -82,6 +83,14 @@ fi
 logs=${logs:-$(mktemp -d)}
 mkdir -p "$logs" || refuse "--logs names '$logs', which cannot be made; choose another folder"
 
+# Keeps an earlier run's file, or the user's, as FILE.1, FILE.2 and so on.
+set_aside() {
+  local number=1
+  [[ -e $1 || -L $1 ]] || return 0
+  while [[ -e $1.$number ]]; do ((++number)); done
+  mv "$1" "$1.$number"
+}
+
 row() { printf '%-9s %5s %12s  %-11s %15s %6s %7s %8s\n' "$@"; }
 
 # From the JSON on standard input: samples/s per rank, and the fullest rank's GiB.
@@ -108,6 +117,8 @@ while read -r model ranks seq chunks schedule paper_memory cases; do
   for case in $cases; do
     microbatches=${case%:*}
     log=$logs/$model-$schedule-$microbatches
+    set_aside "$log.json"
+    set_aside "$log.log"
     flags=(--model "$model" --schedule "$schedule" --microbatches "$microbatches" --steps "$steps"
       --device "$device" --data synthetic --json)
     if [[ $schedule == interleaved ]]; then flags+=(--chunks "$chunks"); fi

@@ -14,7 +14,21 @@ note() { # VERDICT TITLE REMARK
     echo "stagecraft $(<"$root/share/commit") on $(uname -n), $(date -u '+%F %R') UTC"
     echo
     cat "$work/summary" "$work/logs"
-  } >"$report"
+  } >"$work/report"
+  publish_report || { echo "cannot write '$report'; make room there" >&2 && exit 1; }
+}
+
+# A file is replaced whole, through any link. A pipe or a device is written in place.
+publish_report() {
+  if [[ $report == /dev/std* || $report == /dev/fd/* || -e $report && ! -f $report ]]; then
+    cat "$work/report" >>"$report"
+    return
+  fi
+  local target
+  target=$(readlink -f "$report")
+  cp "$work/report" "$target.$$.partial" && mv "$target.$$.partial" "$target" && return
+  rm -f "$target.$$.partial"
+  return 1
 }
 
 skip() { # TITLE REASON
