@@ -33,7 +33,7 @@ stagecraft_library(launch
   kernel_report.cpp
   memory_flags.cpp
   model_flags.cpp
-  output_file.cpp
+  output_flags.cpp
   plan/command.cpp
   plan/effort.cpp
   plan/frontier.cpp
@@ -45,6 +45,8 @@ stagecraft_library(launch
   schedule_command.cpp
   table_output.cpp
   sizing_command.cpp
+  standard_output.cpp
+  subcommands.cpp
   text_table.cpp
   tokenize_command.cpp
   train/command.cpp

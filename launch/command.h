@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "launch/flags.h"
 
@@ -12,6 +13,7 @@ class ProcessGroup;
 class Command {
  public:
   virtual ~Command() = default;
+  // `flags` lasts until `run` has returned.
   virtual void declare(Flags& flags) = 0;
   virtual void run(ProcessGroup& group) = 0;
   // Whether every rank of a job runs it. Otherwise rank 0 does, as a group of one.
@@ -19,6 +21,15 @@ class Command {
   // After `run`: whether it saved its work and is to be run again.
   virtual bool stopped_early() const { return false; }
 };
+
+struct Subcommand {
+  const char* name;
+  const char* summary;
+  std::unique_ptr<Command> (*make)();
+};
+
+// In the order of `stagecraft --help`.
+const std::vector<Subcommand>& subcommands();
 
 std::unique_ptr<Command> make_bench_command();
 std::unique_ptr<Command> make_train_command();

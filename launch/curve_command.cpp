@@ -11,8 +11,10 @@
 #include "launch/device_flags.h"
 #include "launch/memory_flags.h"
 #include "launch/model_flags.h"
-#include "launch/output_file.h"
+#include "launch/output_flags.h"
+#include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/output/output_file.h"
 #include "runtime/training/trainer.h"
 #include "runtime/units.h"
 #include "scheduler/pictures/plot.h"
@@ -75,7 +77,8 @@ class CurveCommand final : public Command {
     tiers_.declare(flags);
     device_.declare(flags);
     flags.section("Output");
-    flags.add("--out", &paths_, "FILE.csv, FILE.svg or both");
+    flags.add("--out", &paths_, "FILE.csv, FILE.svg or both")
+        .writes({{FileKind::curve, ".csv"}, {FileKind::picture, ".svg"}});
   }
 
   bool collective() const override { return true; }
@@ -83,7 +86,6 @@ class CurveCommand final : public Command {
   void run(ProcessGroup& group) override {
     ModelChoice choice;
     JobRequest request;
-    std::vector<OutputFile> outputs;
     group.agree([&] {
       choice = model_.resolve();
       layout_.microbatches = given_microbatches(layout_).value_or(kFewestDefaultMicrobatches);
@@ -91,13 +93,6 @@ class CurveCommand final : public Command {
                  .seq = choice.seq,
                  .layout = layout_,
                  .memory = {.options = tiers_.resolve()}};
-      for (const std::string& path : paths_) {
-        if (!path.ends_with(".csv") && !path.ends_with(".svg")) {
-          throw std::invalid_argument(
-              fmt::format("--out is '{}', but must end in .csv or .svg", path));
-        }
-        if (group.rank() == 0) outputs.emplace_back("--out", path, std::vector{layout_.schedule});
-      }
     });
 
     const Compute compute = open_compute(group, device_.resolve());
@@ -112,10 +107,9 @@ class CurveCommand final : public Command {
         fmt::format("{} under {} on {} x {}{}", choice.name, layout_.schedule, group.size(),
                     compute.device->info().name,
                     compute.device->info().emulated ? ", whose times mean nothing" : "");
-    fmt::print("{}\n{}", title, text());
-    for (std::size_t index = 0; index < outputs.size(); ++index) {
-      outputs[index].write(paths_[index].ends_with(".csv") ? csv() : plot_svg(plot(title)));
-    }
+    print_out("{}\n{}", title, text());
+    for (const std::string& path : paths_)
+      write_output(path, names_picture(path) ? plot_svg(plot(title)) : csv());
   }
 
  private:

@@ -5,6 +5,7 @@
 #include "launch/bench/environment.h"
 #include "launch/command.h"
 #include "launch/device_flags.h"
+#include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/placement/cores.h"
 #include "runtime/placement/traps.h"
@@ -70,17 +71,17 @@ class DoctorCommand final : public Command {
     const std::vector<RankSite> sites = survey_sites(group, compute);
     if (group.rank() != 0) return;
 
-    fmt::print("{}\n{}\n",
-               text_table({{"stagecraft", environment.version},
-                           {"MPI", ProcessGroup::library_version()},
-                           {"libraries", fmt::format("{}", fmt::join(environment.libraries, ", "))},
-                           {"device", compute.description}},
-                          2),
-               describe_sites(sites));
-    for (const std::string& notice : compute.notices) fmt::print("note: {}\n", notice);
+    print_out("{}\n{}\n",
+              text_table({{"stagecraft", environment.version},
+                          {"MPI", ProcessGroup::library_version()},
+                          {"libraries", fmt::format("{}", fmt::join(environment.libraries, ", "))},
+                          {"device", compute.description}},
+                         2),
+              describe_sites(sites));
+    for (const std::string& notice : compute.notices) print_out("note: {}\n", notice);
     const std::vector<std::string> traps = find_traps(sites);
-    for (const std::string& trap : traps) fmt::print("WARNING: {}\n", trap);
-    if (traps.empty()) fmt::print("No known trap was found.\n");
+    for (const std::string& trap : traps) print_out("WARNING: {}\n", trap);
+    if (traps.empty()) print_out("No known trap was found.\n");
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "launch/device_flags.h"
 #include "launch/kernel_report.h"
 #include "launch/saved_model_flags.h"
+#include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/faults/settings.h"
 #include "runtime/faults/watchdog.h"
@@ -156,11 +157,12 @@ class EvalCommand final : public Command {
         {"model", saved_.folder}, {"loss", loss}, {"perplexity", std::exp(loss)},
         {"tokens", tokens},       {"seq", seq},   {"tokens_per_second", tokens / seconds},
         {"peak_bytes", bytes}};
-    fmt::print("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    print_out("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
 
   void say(const std::string& text) const {
-    if (speaks_) std::fputs(text.c_str(), json_ ? stderr : stdout);
+    if (speaks_ && json_) std::fputs(text.c_str(), stderr);
+    if (speaks_ && !json_) write_standard_output(text);
   }
 
   SavedModelFlags model_flags_;

@@ -5,6 +5,7 @@
 
 #include "launch/command.h"
 #include "launch/saved_model_flags.h"
+#include "launch/standard_output.h"
 #include "model/files/hugging_face.h"
 #include "model/tokenizer/tokenizer.h"
 #include "runtime/checkpoint/export.h"
@@ -32,7 +33,8 @@ class ExportCommand final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.section("Output");
-    flags.add("--out", &out_, "the Hugging Face folder to write: a new one, or an earlier export");
+    flags.add("--out", &out_, "the Hugging Face folder to write: a new one, or an earlier export")
+        .writes(FileKind::exported_model);
     flags.add("--dtype", &dtype_, "of the weights; checkpoints hold fp32").one_of({"fp32", "bf16"});
     flags.add("--shard-bytes", &format_.shard_bytes, "the most weights in one file").at_least(1);
   }
@@ -45,13 +47,14 @@ class ExportCommand final : public Command {
     format_.dtype = dtype_ == "bf16" ? DType::bf16 : DType::fp32;
     const Model model(saved.config, {});
     const Companions companions = companions_of(saved);
-    const std::vector<std::string> files =
+    const ExportedFiles files =
         export_model(model, *open_saved_weights(saved.folder, model), companions, format_, out_);
-    fmt::print("wrote the {} parameters of '{}' in {} to '{}': {}\n",
-               format_count(model.parameter_count()), saved.folder, dtype_, out_,
-               fmt::join(files, ", "));
+    for (const std::string& notice : files.notices) fmt::print(stderr, "note: {}\n", notice);
+    print_out("wrote the {} parameters of '{}' in {} to '{}': {}\n",
+              format_count(model.parameter_count()), saved.folder, dtype_, out_,
+              fmt::join(files.names, ", "));
     if (saved.tokenizer.empty() && !saved.reads_bytes()) {
-      fmt::print("note: the run had no tokenizer; --tokenizer adds the one that made its tokens\n");
+      print_out("note: the run had no tokenizer; --tokenizer adds the one that made its tokens\n");
     }
   }
 

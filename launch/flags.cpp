@@ -65,6 +65,16 @@ Flags::Flag& Flags::Flag::one_of(std::vector<std::string> names) {
   return *this;
 }
 
+Flags::Flag& Flags::Flag::writes(std::vector<Format> by_ending) {
+  formats = std::move(by_ending);
+  return *this;
+}
+
+bool Flags::Flag::takes_free_text() const {
+  return choices.empty() &&
+         (std::holds_alternative<std::string*>(target) || std::holds_alternative<Words*>(target));
+}
+
 Flags::Flags(std::string command, std::string summary)
     : command_(std::move(command)), summary_(std::move(summary)) {}
 
@@ -79,12 +89,11 @@ std::map<std::string, std::string> Flags::values() const {
   return values;
 }
 
-std::optional<std::string> Flags::parse(const Words& arguments) const {
+std::optional<std::string> Flags::parse(const Words& arguments) {
   CLI::App app(summary_, "stagecraft " + command_);
   app.allow_extras();
   app.get_formatter()->column_width(34);
-  std::string config_path;
-  app.add_option("--config", config_path, "a TOML file of flags; the command line wins")
+  app.add_option("--config", config_path_, "a TOML file of flags; the command line wins")
       ->type_name("FILE");
   std::vector<const CLI::Option*> options;
   options.reserve(flags_.size());
@@ -105,8 +114,8 @@ std::optional<std::string> Flags::parse(const Words& arguments) const {
                     word, hint(word, flags_, command_)));
   }
 
-  if (!config_path.empty()) {
-    for (const ConfigEntry& entry : read_config_file(config_path, command_)) {
+  if (!config_path_.empty()) {
+    for (const ConfigEntry& entry : read_config_file(config_path_, command_)) {
       const auto flag = std::ranges::find_if(
           flags_, [&](const Flag& candidate) { return key_of(candidate) == entry.key; });
       if (flag == flags_.end()) {

@@ -4,19 +4,19 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <filesystem>
 #include <optional>
 #include <stdexcept>
 
 #include "launch/command.h"
 #include "launch/device_flags.h"
-#include "launch/output_file.h"
 #include "launch/saved_model_flags.h"
+#include "launch/standard_output.h"
 #include "model/files/safetensors.h"
 #include "model/tokenizer/tokenizer.h"
 #include "runtime/checkpoint/companions.h"
 #include "runtime/inference/generator.h"
 #include "runtime/inference/sampler.h"
+#include "runtime/output/output_file.h"
 
 namespace stagecraft {
 namespace {
@@ -75,13 +75,6 @@ class Spelling {
   std::optional<Tokenizer> tokenizer_;
 };
 
-std::vector<std::string> files_in(const std::string& folder) {
-  std::vector<std::string> files;
-  for (const auto& entry : std::filesystem::directory_iterator(folder))
-    files.push_back(entry.path());
-  return files;
-}
-
 class GenerateCommand final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -101,14 +94,13 @@ class GenerateCommand final : public Command {
              "the most tokens that the model sees; by default as it was trained")
         .at_least(1);
     flags.add("--json", &json_, "print one JSON object, with the text and its tokens");
-    flags.add("--logits", &logits_path_, "a safetensors file for the logits behind each new token");
+    flags.add("--logits", &logits_path_, "a safetensors file for the logits behind each new token")
+        .writes(FileKind::logits);
     device_.declare(flags);
   }
 
   void run(ProcessGroup& group) override {
     const SavedChoice saved = model_.resolve();
-    if (!logits_path_.empty())
-      logits_file_.emplace("--logits", logits_path_, files_in(saved.folder));
     const Spelling spelling(saved);
     const Ids prompt = spelling.ids_of(prompt_);
     const std::int64_t context = context_for(saved, std::ssize(prompt));
@@ -150,7 +142,7 @@ class GenerateCommand final : public Command {
     for (Ids next = prompt; std::ssize(ids) < tokens_; next = {ids.back()}) {
       const std::span<const float> logits = generator.extend(next).first(spelling.count());
       ids.push_back(sample_token(logits, sampling_, std::ssize(ids)));
-      if (logits_file_)
+      if (!logits_path_.empty())
         all_logits.append(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
       if (ids.size() == 1) show(prompt_);
       if (spelling.ends_text(ids.back())) break;
@@ -159,10 +151,10 @@ class GenerateCommand final : public Command {
       text += piece;
     }
     show("\n");
-    if (logits_file_) {
-      logits_file_->write(
-          safetensors_header({{"logits", {std::ssize(ids), spelling.count()}}}, DType::fp32));
-      logits_file_->write(all_logits);
+    if (!logits_path_.empty()) {
+      all_logits.insert(
+          0, safetensors_header({{"logits", {std::ssize(ids), spelling.count()}}}, DType::fp32));
+      write_output(logits_path_, all_logits);
     }
     if (!json_) return;
     const nlohmann::ordered_json result = {
@@ -172,13 +164,13 @@ class GenerateCommand final : public Command {
         {"ids", ids},
         {"tokens_per_second",
          ids.size() / std::chrono::duration<double>(Clock::now() - start).count()}};
-    fmt::print("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    print_out("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
 
   void show(const std::string& text) const {
     if (json_) return;
-    std::fwrite(text.data(), 1, text.size(), stdout);
-    std::fflush(stdout);
+    write_standard_output(text);
+    check_standard_output();
   }
 
   SavedModelFlags model_;
@@ -190,7 +182,6 @@ class GenerateCommand final : public Command {
   std::optional<std::int64_t> context_;
   bool json_ = false;
   std::string logits_path_;
-  std::optional<OutputFile> logits_file_;
 };
 
 }  // namespace

@@ -7,7 +7,9 @@
 #include "comm/process_group.h"
 #include "kernels/backends.h"
 #include "launch/command.h"
+#include "launch/output_flags.h"
 #include "launch/spelling.h"
+#include "launch/standard_output.h"
 #include "runtime/faults/settings.h"
 #include "runtime/faults/stop_request.h"
 
@@ -18,40 +20,11 @@ constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 constexpr int kStoppedEarly = 75;  // EX_TEMPFAIL
 
-struct Subcommand {
-  const char* name;
-  const char* summary;
-  std::unique_ptr<Command> (*make)();
-};
-
-const std::vector<Subcommand> kSubcommands = {
-    {"train", "Train a model through a pipeline, under mpirun", make_train_command},
-    {"tokenize", "Turn text or JSONL into a token file", make_tokenize_command},
-    {"eval", "Measure a model's loss and perplexity, under mpirun", make_eval_command},
-    {"generate", "Continue a text with a checkpoint or a Hugging Face folder",
-     make_generate_command},
-    {"export", "Write a checkpoint as a Hugging Face folder", make_export_command},
-    {"schedule", "Evaluate, draw or save a schedule, or list them", make_schedule_command},
-    {"plan", "Find the fastest schedule that fits a memory limit", make_plan_command},
-    {"zero-bubble", "Print the zero-bubble paper's bubble rates beside ours",
-     make_zero_bubble_command},
-    {"profile", "Measure a model's layers, the optimizer and the links, under mpirun",
-     make_profile_command},
-    {"compare", "Compare schedules by formula, by table, simulated and measured",
-     make_compare_command},
-    {"bench", "Measure throughput and the machine's ceilings, under mpirun", make_bench_command},
-    {"curve", "Measure throughput against memory: kept, recomputed and offloaded, under mpirun",
-     make_curve_command},
-    {"sizing", "Estimate the bandwidth and the SSDs that offload needs", make_sizing_command},
-    {"doctor", "Check where the ranks run and how they are linked, under mpirun",
-     make_doctor_command},
-};
-
 std::string overview() {
   std::string text =
       "stagecraft trains GPT-style models with pipeline parallelism.\n\n"
       "Usage: [mpirun -np N] stagecraft SUBCOMMAND [FLAGS]\n\n";
-  for (const Subcommand& entry : kSubcommands) {
+  for (const Subcommand& entry : subcommands()) {
     text += fmt::format("  {:<12} {}\n", entry.name, entry.summary);
   }
   return text + "\n`stagecraft SUBCOMMAND --help` lists its flags.\n";
@@ -59,7 +32,7 @@ std::string overview() {
 
 const Subcommand& find_subcommand(const std::string& name) {
   std::vector<std::string> names;
-  for (const Subcommand& entry : kSubcommands) {
+  for (const Subcommand& entry : subcommands()) {
     if (name == entry.name) return entry;
     names.emplace_back(entry.name);
   }
@@ -71,6 +44,7 @@ const Subcommand& find_subcommand(const std::string& name) {
 
 // Either a command that is ready to run, or text that answers the command line.
 struct Request {
+  std::unique_ptr<Flags> flags;
   std::unique_ptr<Command> command;
   std::string answer;
   Settings settings;
@@ -83,10 +57,12 @@ Request interpret(const std::vector<std::string>& arguments) {
 
   const Subcommand& entry = find_subcommand(first);
   std::unique_ptr<Command> command = entry.make();
-  Flags flags(entry.name, entry.summary);
-  command->declare(flags);
-  if (auto help = flags.parse({arguments.begin() + 1, arguments.end()})) return {.answer = *help};
-  return {.command = std::move(command), .settings = flags.values()};
+  auto flags = std::make_unique<Flags>(entry.name, entry.summary);
+  command->declare(*flags);
+  if (auto help = flags->parse({arguments.begin() + 1, arguments.end()})) return {.answer = *help};
+  Settings settings = flags->values();
+  return {
+      .flags = std::move(flags), .command = std::move(command), .settings = std::move(settings)};
 }
 
 int run(ProcessGroup& world, const std::vector<std::string>& arguments) {
@@ -95,15 +71,20 @@ int run(ProcessGroup& world, const std::vector<std::string>& arguments) {
   request.settings["the subcommand"] = request.command ? arguments[0] : "";
   request.settings["the version"] = STAGECRAFT_VERSION;
   require_same_settings(world, request.settings);
+  world.agree([&] {
+    if (world.rank() == 0 && request.flags) check_outputs(*request.flags);
+  });
   if (request.command && request.command->collective()) {
     request.command->run(world);
+    world.agree(check_standard_output);
     return request.command->stopped_early() ? kStoppedEarly : 0;
   }
   world.agree([&] {
     if (world.rank() != 0) return;
-    fmt::print("{}", request.answer);
+    write_standard_output(request.answer);
     ProcessGroup alone;
     if (request.command) request.command->run(alone);
+    check_standard_output();
   });
   return 0;
 }
@@ -136,7 +117,7 @@ ProcessGroup* running_world = nullptr;
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): see end_job
   using namespace stagecraft;
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // mpirun gives a rank a pipe, not the terminal
+  prepare_standard_output();
   listen_for_stop_signal();
   prepare_cuda_environment();
   ProcessGroup world = ProcessGroup::world();

@@ -8,8 +8,9 @@
 #include "launch/device_flags.h"
 #include "launch/kernel_report.h"
 #include "launch/model_flags.h"
-#include "launch/output_file.h"
+#include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/output/output_file.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -65,7 +66,8 @@ class ProfileCommand final : public Command {
     flags.add("--seconds", &seconds_, "how long to time the layers and the optimizer")
         .at_least(0)
         .at_most(3600);
-    flags.add("--out", &path_, "the file, for --profile of `train` and `compare`");
+    flags.add("--out", &path_, "the file, for --profile of `train` and `compare`")
+        .writes(FileKind::profile);
     flags.add("--json", &json_, "print what the file holds");
   }
 
@@ -73,11 +75,7 @@ class ProfileCommand final : public Command {
 
   void run(ProcessGroup& group) override {
     ModelChoice choice;
-    std::optional<OutputFile> file;
-    group.agree([&] {
-      choice = model_.resolve();
-      if (group.rank() == 0 && !path_.empty()) file.emplace("--out", path_);
-    });
+    group.agree([&] { choice = model_.resolve(); });
     const Compute compute = open_compute(group, device_.resolve());
     std::optional<Model> model;
     group.agree([&] {
@@ -95,10 +93,12 @@ class ProfileCommand final : public Command {
                                             model->shape().samples, choice.seq)}};
       for (const std::string& notice : compute.notices) heading.push_back({"note", notice});
       std::ranges::move(describe_kernels(engine), std::back_inserter(heading));
-      fmt::print(json_ ? stderr : stdout, "{}\n{}\n{}", text_table(heading, 2),
-                 describe_layers(profile.timings), describe_rest(profile));
-      if (json_) fmt::print("{}", profile_json(profile));
-      if (file) file->write(profile_json(profile));
+      const std::string report =
+          fmt::format("{}\n{}\n{}", text_table(heading, 2), describe_layers(profile.timings),
+                      describe_rest(profile));
+      if (json_) std::fputs(report.c_str(), stderr);
+      write_standard_output(json_ ? profile_json(profile) : report);
+      if (!path_.empty()) write_output(path_, profile_json(profile));
     });
   }
 

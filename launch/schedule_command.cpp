@@ -7,6 +7,7 @@
 
 #include "launch/command.h"
 #include "launch/cost_flags.h"
+#include "launch/standard_output.h"
 #include "launch/table_output.h"
 #include "launch/text_table.h"
 #include "scheduler/formulas.h"
@@ -53,7 +54,6 @@ class ScheduleCommand : public Command {
 
   void run(ProcessGroup& /*group*/) override {
     if (name_.empty()) return list_schedules();
-    output_.open({name_});
     std::optional<Formula> formula;
     if (names_table_file(name_)) {
       take_file();
@@ -83,9 +83,9 @@ class ScheduleCommand : public Command {
       summaries[name] = schedule_summary(name);
       rows.push_back({name, std::string(schedule_summary(name))});
     }
-    fmt::print("{}\n", output_.is_json()
-                           ? json_text({{"schedules", summaries}})
-                           : text_table(rows, 2) + "\nTry: stagecraft schedule zb-v --ranks 4");
+    print_out("{}\n", output_.is_json()
+                          ? json_text({{"schedules", summaries}})
+                          : text_table(rows, 2) + "\nTry: stagecraft schedule zb-v --ranks 4");
   }
 
   void take_file() {

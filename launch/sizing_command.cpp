@@ -7,6 +7,7 @@
 #include "launch/command.h"
 #include "launch/memory_flags.h"
 #include "launch/model_flags.h"
+#include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/offload/sizing.h"
 #include "runtime/profile/hardware.h"
@@ -79,14 +80,14 @@ class SizingCommand final : public Command {
                                            {"k_by_formula", formula},
                                            {"rated_life_seconds", life.rated},
                                            {"ssdtrain_life_seconds", life.relaxed}};
-      return fmt::print("{}\n", json.dump());
+      return print_out("{}\n", json.dump());
     }
     const auto ratio = [&](double rate) {
       const double k = offload_ratio(bytes, rate, step);
       return fmt::format("{:.2f} at {:.3g} GB/s, which can hide {:.0f}%", k, rate / 1e9,
                          100 / std::max(k, 1.0));
     };
-    fmt::print(
+    print_out(
         "To offload all activations of {} under {} on {} x {}, as simulated, for the busiest "
         "GPU:\n{}",
         choice.name, layout_.schedule, layout_.ranks, hardware.name,

@@ -3,13 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <utility>
 
+#include "launch/output_flags.h"
+#include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/output/output_file.h"
 #include "scheduler/files/table_file.h"
 #include "scheduler/pictures/timeline_pictures.h"
 
@@ -21,12 +22,6 @@ using Json = nlohmann::ordered_json;
 // In stages times microbatches.
 constexpr std::int64_t kMaxListed = 1 << 22;
 constexpr std::int64_t kMaxShown = 1 << 19;
-
-std::string type_of(const std::string& path) {
-  std::string type = std::filesystem::path(path).extension();
-  for (char& c : type) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return type;
-}
 
 std::string_view json_name(OpKind kind) {
   if (is_compute(kind)) return name_of(kind);
@@ -48,21 +43,12 @@ std::string json_text(const Json& json) {
 
 void TableOutput::declare(Flags& flags) {
   flags.section("Output");
-  flags.add("--out", &path_, "a table (.csv) or a picture (.svg)");
+  flags.add("--out", &path_, "a table (.csv) or a picture (.svg)")
+      .writes({{FileKind::table, ".csv"}, {FileKind::picture, ".svg"}});
   flags.add("--csv", &csv_, "PyTorch's table, the same with transfers, or the papers' letters")
       .one_of({"compute", "comms", "papers"});
   flags.add("--json", &json_, "print one JSON object");
   flags.add("--no-ops", &no_ops_, "leave the ops out of the JSON, or the timeline out of the text");
-}
-
-bool TableOutput::draws() const { return type_of(path_) == ".svg"; }
-
-void TableOutput::open(const std::vector<std::string>& inputs) {
-  if (path_.empty()) return;
-  if (type_of(path_) != ".csv" && !draws()) {
-    throw std::invalid_argument(fmt::format("--out is '{}', but must end in .csv or .svg", path_));
-  }
-  file_.emplace("--out", path_, inputs);
 }
 
 void TableOutput::check_size(std::int64_t forwards) const {
@@ -71,7 +57,7 @@ void TableOutput::check_size(std::int64_t forwards) const {
         "stages times microbatches is {}, past the limit of {} for a list of ops; add --no-ops",
         forwards, kMaxListed));
   }
-  if (draws()) check_svg_size(2 * forwards);
+  if (names_picture(path_)) check_svg_size(2 * forwards);
 }
 
 void TableOutput::take(std::string name, Table table, const Costs& costs,
@@ -79,13 +65,13 @@ void TableOutput::take(std::string name, Table table, const Costs& costs,
   name_ = std::move(name);
   table_ = std::move(table);
   const bool lists = !no_ops_ && (json_ || table_.stages * table_.microbatches <= kMaxShown);
-  evaluation_ = evaluate(table_, costs, draws() || lists ? &timeline_ : nullptr);
-  if (!file_) return;
-  if (!draws()) return file_->write(format_table(table_, format_named(csv_)));
+  evaluation_ = evaluate(table_, costs, names_picture(path_) || lists ? &timeline_ : nullptr);
+  if (path_.empty()) return;
+  if (!names_picture(path_)) return write_output(path_, format_table(table_, format_named(csv_)));
   const std::string title = fmt::format("{}; bubble {} by makespan, {} by span", heading(),
                                         percent_text(evaluation_.bubble(evaluation_.makespan)),
                                         percent_text(evaluation_.bubble(evaluation_.span)));
-  file_->write(timeline_svg(timeline_, {.title = title, .memory_limit = memory_limit}));
+  write_output(path_, timeline_svg(timeline_, {.title = title, .memory_limit = memory_limit}));
 }
 
 std::string TableOutput::heading() const {
@@ -98,27 +84,27 @@ std::vector<std::string> TableOutput::time_row(std::string label, double time) c
 }
 
 void TableOutput::print_text(const Rows& more) const {
-  fmt::print("{}\n\n", heading());
+  print_out("{}\n\n", heading());
   if (!no_ops_ && !timeline_.ranks.empty()) {
-    fmt::print("{}\n", timeline_text(timeline_, standard_output_style()));
+    print_out("{}\n", timeline_text(timeline_, standard_output_style()));
   }
   Rows rows = {{"", "time", "bubble"},
                time_row("makespan (the whole step)", evaluation_.makespan),
                time_row("span (the longest rank's)", evaluation_.span)};
   rows.insert(rows.end(), more.begin(), more.end());
   rows.push_back({"work (the busiest rank's)", number_text(evaluation_.work), ""});
-  fmt::print("{}\n", text_table(rows, 1));
+  print_out("{}\n", text_table(rows, 1));
 
   constexpr int kMaxRanksListed = 16;
   const std::vector<double>& peaks = evaluation_.peak_memory;
   const auto fullest = std::ranges::max_element(peaks);
-  fmt::print("peak memory {}, on rank {}", number_text(*fullest), fullest - peaks.begin());
+  print_out("peak memory {}, on rank {}", number_text(*fullest), fullest - peaks.begin());
   if (table_.ranks() <= kMaxRanksListed) {
-    fmt::print("; by rank:");
-    for (const double peak : peaks) fmt::print(" {}", number_text(peak));
+    print_out("; by rank:");
+    for (const double peak : peaks) print_out(" {}", number_text(peak));
   }
-  fmt::print("\n");
-  if (file_) fmt::print("wrote {}\n", path_);
+  print_out("\n");
+  if (!path_.empty()) print_out("wrote {}\n", path_);
 }
 
 void TableOutput::print_json(const Json& more) const {
@@ -139,7 +125,7 @@ void TableOutput::print_json(const Json& more) const {
     text.back() = ',';
     text += "\"ops\":[";
     for (int rank = 0; rank < table_.ranks(); ++rank) {
-      fmt::print("{}", std::exchange(text, {}));
+      print_out("{}", std::exchange(text, {}));
       const Timeline::Rank& timed = timeline_.ranks[rank];
       std::vector<TimedOp> ops;
       std::ranges::merge(timed.ops, timed.channel, std::back_inserter(ops), {}, &TimedOp::start,
@@ -153,7 +139,7 @@ void TableOutput::print_json(const Json& more) const {
     text.back() = ']';
     text += '}';
   }
-  fmt::print("{}\n", text);
+  print_out("{}\n", text);
 }
 
 }  // namespace stagecraft

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "launch/flags.h"
-#include "launch/output_file.h"
 #include "scheduler/evaluate.h"
 
 namespace stagecraft {
@@ -25,8 +24,7 @@ class TableOutput {
   bool is_json() const { return json_; }
   const std::string& path() const { return path_; }
 
-  // These refuse a path or a size that will not do, before any work.
-  void open(const std::vector<std::string>& inputs);
+  // Refuses a size that will not do, before any work.
   void check_size(std::int64_t forwards) const;
 
   // Evaluates the table, and writes the file if there is one.
@@ -39,14 +37,12 @@ class TableOutput {
   std::vector<std::string> time_row(std::string label, double time) const;
 
  private:
-  bool draws() const;
   std::string heading() const;
 
   std::string path_;
   std::string csv_ = "compute";
   bool json_ = false;
   bool no_ops_ = false;
-  std::optional<OutputFile> file_;
 
   std::string name_;
   Table table_;

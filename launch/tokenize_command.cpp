@@ -8,12 +8,14 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "launch/output_file.h"
+#include "launch/output_flags.h"
 #include "launch/progress_bar.h"
+#include "launch/standard_output.h"
 #include "runtime/data/paths.h"
 #include "runtime/data/text_encoder.h"
 #include "runtime/data/token_formats.h"
 #include "runtime/data/token_writer.h"
+#include "runtime/output/destination.h"
 #include "runtime/placement/cores.h"
 #include "runtime/units.h"
 
@@ -38,22 +40,29 @@ std::optional<std::int64_t> total_size(const Paths& paths) {
   return known ? std::optional(total) : std::nullopt;
 }
 
-void refuse_if_shard(const std::string& input, const TokenWriter& writer) {
-  const std::string stem = fs::path(input).stem();
-  const std::size_t index = std::strtoull(stem.c_str() + (stem.rfind('_') + 1), nullptr, 10);
+// The files that exist, and that a shard would replace if the tokens reached it.
+std::vector<Output> shards_in_the_way(const TokenWriter& writer) {
+  std::vector<Output> shards;
   std::error_code ignored;
-  if (!fs::equivalent(input, writer.shard_name(index), ignored)) return;
-  throw std::invalid_argument(fmt::format(
-      "'{}' is read, but a shard of --out could take its name; choose another --out", input));
+  for (const fs::path& file :
+       fs::directory_iterator(fs::absolute(writer.shard_name(0)).parent_path(), ignored)) {
+    const std::string stem = file.stem();
+    const std::string shard =
+        writer.shard_name(std::strtoull(stem.c_str() + (stem.rfind('_') + 1), nullptr, 10));
+    if (fs::path(shard).filename() == file.filename())
+      shards.push_back({"a shard of --out", shard, FileKind::tokens});
+  }
+  return shards;
 }
 
 class TokenizeCommand final : public Command {
  public:
   void declare(Flags& flags) override {
+    flags_ = &flags;
     flags.add("TEXT", &inputs_, "text or JSONL files, patterns for them, or - for standard input");
     flags.add("--tokenizer", &text_.tokenizer,
               "a tokenizer.json, or a folder with that or with vocab.json and merges.txt");
-    flags.add("--out", &out_, "the llm.c token file to write");
+    flags.add("--out", &out_, "the llm.c token file to write").writes(FileKind::tokens);
     flags
         .add("--shard-tokens", &shard_tokens_,
              "write NAME_000000.bin and so on, with this many tokens in each")
@@ -76,8 +85,10 @@ class TokenizeCommand final : public Command {
     const Paths files = data_files(inputs_);
     const std::optional<std::int64_t> total = total_size(files);
     const TextEncoder encoder(text_options());
-    TokenWriter writer(checked_output(files), encoder.vocab(), shard_tokens_.value_or(0));
-    for (const std::string& file : files) refuse_if_shard(file, writer);
+    TokenWriter writer(checked_output(), encoder.vocab(), shard_tokens_.value_or(0));
+    // No text has twice as many tokens as bytes.
+    if (shard_tokens_ || !total || *total > kMostLlmcTokens / 2)
+      check_outputs(shards_in_the_way(writer), inputs_of(*flags_));
 
     std::optional<ProgressBar> bar(total);
     TextEncoder::Summary summary =
@@ -118,15 +129,14 @@ class TokenizeCommand final : public Command {
   }
 
   // The result replaces its file by a rename, which a link must survive and a device must not meet.
-  std::string checked_output(Paths taken) const {
-    for (std::string& file : tokenizer_files(text_.tokenizer)) taken.push_back(std::move(file));
-    const OutputFile checked("--out", out_, taken);
-    if (fs::is_other(out_) || !index_beside(out_).empty()) {
+  std::string checked_output() const {
+    const Destination destination(out_);
+    if (destination.is_stream() || !index_beside(out_).empty()) {
       throw std::invalid_argument(fmt::format(
           "--out names '{}', which is {}, but must be a file of its own; choose another path", out_,
-          fs::is_other(out_) ? "a pipe or a device" : "half of a Megatron pair"));
+          destination.is_stream() ? "a pipe or a device" : "half of a Megatron pair"));
     }
-    return fs::is_symlink(out_) ? fs::weakly_canonical(out_).string() : out_;
+    return fs::is_symlink(out_) ? destination.path.string() : out_;
   }
 
   void report(const Paths& written, int width, std::int64_t vocab, std::int64_t documents,
@@ -136,15 +146,15 @@ class TokenizeCommand final : public Command {
                                            {"token_bytes", width},   {"vocab", vocab},
                                            {"documents", documents}, {"text_bytes", bytes_},
                                            {"seconds", seconds}};
-      return fmt::print("{}\n",
-                        json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+      return print_out("{}\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
     }
-    fmt::print("wrote {} tokens of {} bits to '{}'{}, from {} document{} ({}) in {}\n", tokens_,
-               8 * width, written[0],
-               written.size() > 1 ? fmt::format(" and {} more", written.size() - 1) : "", documents,
-               documents == 1 ? "" : "s", format_bytes(bytes_), format_seconds(seconds));
+    print_out("wrote {} tokens of {} bits to '{}'{}, from {} document{} ({}) in {}\n", tokens_,
+              8 * width, written[0],
+              written.size() > 1 ? fmt::format(" and {} more", written.size() - 1) : "", documents,
+              documents == 1 ? "" : "s", format_bytes(bytes_), format_seconds(seconds));
   }
 
+  const Flags* flags_ = nullptr;
   Paths inputs_;
   TextOptions text_;
   std::string out_;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "launch/command.h"
+#include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "scheduler/evaluate.h"
 #include "scheduler/published_bubbles.h"
@@ -44,10 +45,10 @@ class ZeroBubbleCommand : public Command {
       }
     }
     if (json_) {
-      fmt::print("{{\"rows\":{}}}\n", results.dump());
+      print_out("{{\"rows\":{}}}\n", results.dump());
       return;
     }
-    fmt::print(
+    print_out(
         "Bubble rates of \"Zero Bubble Pipeline Parallelism\", and of our tables evaluated on its\n"
         "profiled times. Both are by span; a barrier between steps makes it the makespan.\n\n{}\n"
         "The paper's rates for interleaved are lower because its evaluator leaves out some waits\n"

@@ -8,6 +8,7 @@ stagecraft_library(runtime
   checkpoint/companions.cpp
   checkpoint/durable_file.cpp
   checkpoint/export.cpp
+  checkpoint/export_folder.cpp
   checkpoint/manifest.cpp
   checkpoint/model_settings.cpp
   checkpoint/run_folder.cpp
@@ -44,6 +45,11 @@ stagecraft_library(runtime
   offload/disk_queue.cpp
   offload/drive.cpp
   offload/tiers.cpp
+  output/destination.cpp
+  output/file_kind.cpp
+  output/metrics_file.cpp
+  output/output_file.cpp
+  output/output_rules.cpp
   placement/binding.cpp
   placement/compute.cpp
   placement/cores.cpp

@@ -12,15 +12,13 @@
 #include "launch/bench/runner.h"
 #include "launch/bench/sweep.h"
 #include "launch/device_flags.h"
-#include "launch/output_file.h"
+#include "launch/output_flags.h"
+#include "launch/standard_output.h"
 #include "model/files/text_file.h"
+#include "runtime/output/output_file.h"
 
 namespace stagecraft::throughput {
 namespace {
-
-void print(const std::string& text, std::FILE* file) {
-  std::fwrite(text.data(), 1, text.size(), file);
-}
 
 Results read_results(const std::string& path) { return parse_results(read_text_file(path), path); }
 
@@ -45,7 +43,8 @@ class BenchCommand final : public Command {
     device_.declare(flags);
 
     flags.section("Output");
-    flags.add("--out", &out_paths_, "FILE.json for the results, FILE.svg for a plot, or both");
+    flags.add("--out", &out_paths_, "FILE.json for the results, FILE.svg for a plot, or both")
+        .writes({{FileKind::bench, ".json"}, {FileKind::picture, ".svg"}});
     flags.add("--json", &json_, "print one JSON object, and the tables to standard error");
     flags.add("--compare", &compared_paths_,
               "BEFORE.json to compare this run with, or BEFORE.json AFTER.json to run nothing");
@@ -58,7 +57,7 @@ class BenchCommand final : public Command {
     const bool speaks = group.rank() == 0;
     group.agree([&] {
       sweep_.check(group.size());
-      if (speaks) open_files();
+      if (speaks && !compared_paths_.empty()) baseline_ = read_results(compared_paths_[0]);
     });
     const Compute compute = open_compute(group, device_.resolve());
     std::vector<Case> cases;
@@ -72,7 +71,8 @@ class BenchCommand final : public Command {
     if (!no_probes_) runner.probe();
     for (const Case& point : cases) {
       const Row& row = runner.run(point);
-      if (speaks) print(describe_progress(runner.results(), row, cases.size()), stderr);
+      if (speaks)
+        std::fputs(describe_progress(runner.results(), row, cases.size()).c_str(), stderr);
     }
     group.agree([&] {
       if (speaks) publish(runner.results());
@@ -80,33 +80,16 @@ class BenchCommand final : public Command {
   }
 
  private:
-  struct Output {
-    OutputFile file;
-    bool is_plot;
-  };
-
-  void open_files() {
-    if (!compared_paths_.empty()) baseline_ = read_results(compared_paths_[0]);
-    for (const std::string& path : out_paths_) {
-      if (!path.ends_with(".json") && !path.ends_with(".svg")) {
-        throw std::invalid_argument(fmt::format(
-            "--out names '{}', but the ending chooses the format; end it in .json or .svg", path));
-      }
-      outputs_.push_back({OutputFile("--out", path, compared_paths_), path.ends_with(".svg")});
-    }
-  }
-
-  void publish(const Results& results) {
+  void publish(const Results& results) const {
     if (std::ranges::none_of(results.rows,
                              [](const Row& row) { return row.measured.has_value(); })) {
       throw std::invalid_argument("no case could run, for the reasons above; nothing was written");
     }
-    print('\n' + describe_results(results), text_output());
-    if (baseline_) print('\n' + describe_comparison(compare(*baseline_, results)), text_output());
-    if (json_) print(json_of(results), stdout);
-    for (Output& output : outputs_) {
-      output.file.write(output.is_plot ? plot_results(results) : json_of(results));
-    }
+    say('\n' + describe_results(results));
+    if (baseline_) say('\n' + describe_comparison(compare(*baseline_, results)));
+    if (json_) write_standard_output(json_of(results));
+    for (const std::string& path : out_paths_)
+      write_output(path, names_picture(path) ? plot_results(results) : json_of(results));
   }
 
   void compare_files() const {
@@ -123,11 +106,14 @@ class BenchCommand final : public Command {
     }
     const Results before = read_results(compared_paths_[0]);
     const Comparison comparison = compare(before, read_results(compared_paths_[1]));
-    print(describe_comparison(comparison), text_output());
-    if (json_) print(json_of(comparison), stdout);
+    say(describe_comparison(comparison));
+    if (json_) write_standard_output(json_of(comparison));
   }
 
-  std::FILE* text_output() const { return json_ ? stderr : stdout; }
+  void say(const std::string& text) const {
+    if (!json_) return write_standard_output(text);
+    std::fputs(text.c_str(), stderr);
+  }
 
   SweepFlags sweep_;
   Duration duration_;
@@ -138,7 +124,6 @@ class BenchCommand final : public Command {
   std::vector<std::string> compared_paths_;
 
   std::optional<Results> baseline_;
-  std::vector<Output> outputs_;
 };
 
 }  // namespace

@@ -9,7 +9,9 @@
 #include "launch/compare/cost_source.h"
 #include "launch/compare/measure.h"
 #include "launch/compare/output.h"
-#include "launch/output_file.h"
+#include "launch/output_flags.h"
+#include "launch/standard_output.h"
+#include "runtime/output/output_file.h"
 #include "scheduler/pictures/timeline_pictures.h"
 
 namespace stagecraft::compare {
@@ -33,15 +35,7 @@ class Sweep {
                              world.size(), source_.profiled_ranks())),
         dtype_(compute != nullptr
                    ? compute->dtype
-                   : options.device.resolve().dtype.value_or(source_.usual_dtype())) {
-    if (world.rank() != 0) return;
-    for (const std::string& path : options.out_paths) {
-      files_.emplace_back("--out", path, options.inputs());
-    }
-    if (!options.timeline_path.empty()) {
-      timeline_file_.emplace("--timeline", options.timeline_path, options.inputs());
-    }
-  }
+                   : options.device.resolve().dtype.value_or(source_.usual_dtype())) {}
 
   void run() {
     describe();
@@ -138,33 +132,33 @@ class Sweep {
   // Nothing is printed before there is a result, so that a refusal of everything is said once.
   void print_latest_setting() {
     if (options_.json || !has_results()) return;
-    if (printed_ == 0) fmt::print("{}", describe_sources(comparison_));
+    if (printed_ == 0) print_out("{}", describe_sources(comparison_));
     const std::span<const Entry> entries = comparison_.entries;
     for (; printed_ < entries.size(); printed_ += candidates_.size()) {
-      fmt::print("{}", describe_entries(comparison_, entries.subspan(printed_, candidates_.size()),
-                                        options_.per_rank));
+      print_out("{}", describe_entries(comparison_, entries.subspan(printed_, candidates_.size()),
+                                       options_.per_rank));
     }
   }
 
   void write_results() {
     const Entry& first = comparison_.entries.front();
     if (options_.json) {
-      fmt::print("{}", comparison_json(comparison_));
+      print_out("{}", comparison_json(comparison_));
     } else if (comparison_.entries.size() == 1) {
-      fmt::print("Simulated timeline, in seconds:\n{}",
-                 timeline_text(timeline_, standard_output_style()));
+      print_out("Simulated timeline, in seconds:\n{}",
+                timeline_text(timeline_, standard_output_style()));
     }
-    for (std::size_t index = 0; index < files_.size(); ++index) {
-      files_[index].write(options_.out_paths[index].ends_with(".csv")
-                              ? comparison_csv(comparison_)
-                              : comparison_svg(comparison_, options_.metric));
+    for (const std::string& path : options_.out_paths) {
+      write_output(path, names_picture(path) ? comparison_svg(comparison_, options_.metric)
+                                             : comparison_csv(comparison_));
     }
-    if (!timeline_file_) return;
-    timeline_file_->write(timeline_svg(
-        timeline_, {.title = fmt::format("{}, {}: simulated from {}", first.label,
-                                         describe_setting(first.setting), comparison_.costs),
-                    .time = "simulated seconds",
-                    .memory = "activation bytes"}));
+    if (options_.timeline_path.empty()) return;
+    write_output(options_.timeline_path,
+                 timeline_svg(timeline_, {.title = fmt::format(
+                                              "{}, {}: simulated from {}", first.label,
+                                              describe_setting(first.setting), comparison_.costs),
+                                          .time = "simulated seconds",
+                                          .memory = "activation bytes"}));
   }
 
   const Options& options_;
@@ -175,8 +169,6 @@ class Sweep {
   std::vector<Candidate> candidates_;
   std::vector<Setting> settings_;
   DType dtype_;
-  std::vector<OutputFile> files_;
-  std::optional<OutputFile> timeline_file_;
 
   Comparison comparison_;
   std::optional<std::string> failure_;  // of a run, through no fault of the input

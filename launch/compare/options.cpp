@@ -73,9 +73,11 @@ void Options::declare(Flags& flags) {
   device.declare(flags);
 
   flags.section("Output");
-  flags.add("--out", &out_paths, "a .csv file for the figures, an .svg file for a plot, or both");
+  flags.add("--out", &out_paths, "a .csv file for the figures, an .svg file for a plot, or both")
+      .writes({{FileKind::comparison, ".csv"}, {FileKind::picture, ".svg"}});
   flags.add("--metric", &metric, "what the plot shows").one_of(metric_names());
-  flags.add("--timeline", &timeline_path, "an SVG file for one schedule's simulated timeline");
+  flags.add("--timeline", &timeline_path, "an SVG file for one schedule's simulated timeline")
+      .writes(FileKind::picture);
   flags.add("--per-rank", &per_rank, "print each rank's memory and time");
   flags.add("--json", &json, "print one JSON object");
 }
@@ -88,12 +90,6 @@ void Options::check() const {
   require(!measure || (!grid && compute_speeds.empty() && network_speeds.empty()),
           "--measure runs at the machine's own speed, but --grid, --compute-speed or "
           "--network-speed asks for another; leave one out");
-  for (const std::string& path : out_paths) {
-    require(path.ends_with(".csv") || path.ends_with(".svg"),
-            fmt::format("--out names '{}', but its ending must be .csv or .svg; rename it", path));
-    require(path != timeline_path,
-            fmt::format("--out and --timeline both name '{}'; give each its own file", path));
-  }
 }
 
 std::vector<Candidate> Options::candidates() const {
@@ -149,12 +145,6 @@ std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates,
                       "sweep nothing",
                       list.size() * candidates.size()));
   return list;
-}
-
-std::vector<std::string> Options::inputs() const {
-  std::vector<std::string> paths = schedules;
-  paths.insert(paths.end(), {hardware, profile_path});
-  return paths;
 }
 
 }  // namespace stagecraft::compare

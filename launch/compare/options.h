@@ -44,9 +44,6 @@ struct Options {
   // `started` is the number of ranks in the job; `profiled` that in the profile, if there is one.
   std::vector<Setting> settings(const std::vector<Candidate>& candidates, BatchRequest batch,
                                 int started, std::optional<int> profiled) const;
-
-  // The files that the command reads, which no output may overwrite.
-  std::vector<std::string> inputs() const;
 };
 
 }  // namespace stagecraft::compare

@@ -10,7 +10,9 @@
 
 #include "launch/plan/effort.h"
 #include "launch/plan/frontier.h"
+#include "launch/standard_output.h"
 #include "launch/table_output.h"
+#include "runtime/output/output_file.h"
 #include "scheduler/files/csv.h"
 #include "scheduler/planner/milp.h"
 #include "scheduler/schedules.h"
@@ -30,11 +32,13 @@ class PlanCommand : public Command {
     effort_.declare(flags);
     flags.add("--start", &start_path_, "a table of your own to improve on");
     flags.section("Other solvers");
-    flags.add("--mps", &mps_path_, "write the MILP to this file");
+    flags.add("--mps", &mps_path_, "write the MILP to this file").writes(FileKind::milp);
     flags.add("--solution", &solution_path_, "start from a solver's solution to that");
     output_.declare(flags);
-    flags.add("--frontier", &frontier_path_,
-              "an .svg file: step time against memory limit, for the planner and every schedule");
+    flags
+        .add("--frontier", &frontier_path_,
+             "an .svg file: step time against memory limit, for the planner and every schedule")
+        .writes({{FileKind::picture, ".svg"}});
     flags
         .add("--frontier-limits", &frontier_limits_, "by default from 1/4 to 2 times 1F1B's memory")
         .at_least(0);
@@ -45,16 +49,12 @@ class PlanCommand : public Command {
     if (!frontier_path_.empty() || !frontier_limits_.empty()) return draw_frontier(subject);
 
     const std::vector<Candidate> candidates = subject.candidates(false);
-    output_.open(inputs());
     for (const Candidate& candidate : candidates) output_.check_size(candidate.problem.forwards());
-    std::optional<OutputFile> mps;
-    if (!mps_path_.empty()) {
-      planner::check_milp_size(only_problem(candidates, "--mps"));
-      mps.emplace("--mps", mps_path_, inputs());
-    }
+    if (!mps_path_.empty()) planner::check_milp_size(only_problem(candidates, "--mps"));
     const auto [chosen, result] = effort_.plan(candidates, read_starts(candidates), kProgramStart);
     const Candidate& candidate = candidates[chosen];
-    if (mps) mps->write(planner::mps_of(candidate.problem, result.value));
+    if (!mps_path_.empty())
+      write_output(mps_path_, planner::mps_of(candidate.problem, result.value));
     for (const std::string& notice : result.notices) fmt::print(stderr, "note: {}\n", notice);
 
     const double limit = std::ranges::max(candidate.problem.limits);
@@ -65,14 +65,10 @@ class PlanCommand : public Command {
   }
 
  private:
-  std::vector<std::string> inputs() const {
-    return {start_path_, solution_path_, subject_.profile_path, subject_.hardware};
-  }
-
   void draw_frontier(const Subject& subject) const {
-    if (!frontier_path_.ends_with(".svg")) {
+    if (frontier_path_.empty()) {
       throw std::invalid_argument(
-          fmt::format("--frontier is '{}', but must name an .svg file", frontier_path_));
+          "--frontier-limits is given without --frontier; name an .svg file with that");
     }
     if (!(start_path_ + mps_path_ + solution_path_ + output_.path()).empty() ||
         !subject_.memory_limits.empty()) {
@@ -80,8 +76,8 @@ class PlanCommand : public Command {
           "--frontier makes many plans, but --memory-limit, --out, --start, --mps and --solution "
           "are for one; leave those out, and give limits with --frontier-limits");
     }
-    OutputFile file("--frontier", frontier_path_, inputs());
-    file.write(trace_frontier(subject, effort_, frontier_limits_, output_.is_json()));
+    write_output(frontier_path_,
+                 trace_frontier(subject, effort_, frontier_limits_, output_.is_json()));
   }
 
   static const planner::Problem& only_problem(const std::vector<Candidate>& candidates,
@@ -136,21 +132,21 @@ class PlanCommand : public Command {
     const std::string& objective = subject_.objective;
     output_.print_text({output_.time_row("lower bound on the " + objective, result.lower_bound),
                         output_.time_row(fmt::format("best start ({})", start), value)});
-    fmt::print("{} placement; {}\n", name_of(candidate.placement),
-               result.is_optimal
-                   ? "proven best"
-                   : fmt::format("at most {} from the best", percent_text(result.gap())));
-    fmt::print("the starts took {:.2f} s; the search gained {} in {:.2f} s", result.start_seconds,
-               number_text(result.search.gain), result.search.seconds);
+    print_out("{} placement; {}\n", name_of(candidate.placement),
+              result.is_optimal
+                  ? "proven best"
+                  : fmt::format("at most {} from the best", percent_text(result.gap())));
+    print_out("the starts took {:.2f} s; the search gained {} in {:.2f} s", result.start_seconds,
+              number_text(result.search.gain), result.search.seconds);
     if (result.binaries > 0) {
-      fmt::print("; the MILP, of {} binaries, gained {} in {:.2f} s{}", result.binaries,
-                 number_text(result.milp.gain), result.milp.seconds,
-                 result.bound_is_milps ? ", and raised the bound" : "");
+      print_out("; the MILP, of {} binaries, gained {} in {:.2f} s{}", result.binaries,
+                number_text(result.milp.gain), result.milp.seconds,
+                result.bound_is_milps ? ", and raised the bound" : "");
     }
-    fmt::print("\n");
-    if (!mps_path_.empty()) fmt::print("wrote {}\n", mps_path_);
+    print_out("\n");
+    if (!mps_path_.empty()) print_out("wrote {}\n", mps_path_);
     if (candidate.stages.blocks.empty()) return;
-    fmt::print(
+    print_out(
         "in seconds, and bytes of activations; train it with --schedule {} --split {} "
         "--microbatch-size {}\n",
         output_.path().ends_with(".csv") ? output_.path() : "FILE.csv",

@@ -57,7 +57,8 @@ void Effort::declare(Flags& flags) {
   flags.add("--seed", &seed_, "of the search");
   flags.add("--solver", &solver_, "auto is the search, and the MILP on small problems")
       .one_of({"auto", "search", "milp"});
-  flags.add("--cache", &cache_folder_, "a folder of solved cases, which also start near ones");
+  flags.add("--cache", &cache_folder_, "a folder of solved cases, which also start near ones")
+      .writes(FileKind::plan_cache);
 }
 
 Choice Effort::plan(const std::vector<Candidate>& candidates,

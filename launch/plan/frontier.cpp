@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "launch/standard_output.h"
 #include "launch/table_output.h"
 #include "launch/text_table.h"
 #include "scheduler/pictures/plot.h"
@@ -99,8 +100,8 @@ class Frontier {
   }
 
   void print(bool json) const {
-    if (!json) return fmt::print("{}\n", text_table(rows_, 0));
-    fmt::print("{}\n", json_text({{"objective", subject_.flags().objective}, {"points", points_}}));
+    if (!json) return print_out("{}\n", text_table(rows_, 0));
+    print_out("{}\n", json_text({{"objective", subject_.flags().objective}, {"points", points_}}));
   }
 
   std::string svg() const {

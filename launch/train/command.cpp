@@ -5,13 +5,16 @@
 #include <cstdio>
 #include <utility>
 
-#include "launch/output_file.h"
+#include "launch/output_flags.h"
+#include "launch/standard_output.h"
 #include "launch/train/json.h"
 #include "launch/train/offload_report.h"
 #include "launch/train/options.h"
 #include "launch/train/report.h"
 #include "runtime/checkpoint/saved_batch.h"
 #include "runtime/faults/watchdog.h"
+#include "runtime/output/metrics_file.h"
+#include "runtime/output/output_file.h"
 #include "runtime/placement/cores.h"
 #include "runtime/planning/estimates.h"
 #include "runtime/planning/replanner.h"
@@ -27,7 +30,10 @@ constexpr std::size_t kRecentSteps = 25;
 
 class TrainCommand final : public Command {
  public:
-  void declare(Flags& flags) override { options_.declare(flags); }
+  void declare(Flags& flags) override {
+    flags_ = &flags;
+    options_.declare(flags);
+  }
   bool collective() const override { return true; }
   bool stopped_early() const override { return summary_.stopped.has_value(); }
 
@@ -58,16 +64,15 @@ class TrainCommand final : public Command {
     hosts_ = group.all_gather(host_name());
     if (speaks_) say(describe_job(job, choice, describe_offload(job, hosts_, endurance)));
     if (!options_.dry_run) resume_and_train(group, job);
-    if (speaks_ && options_.json) std::fputs(summary_line(job, summary_).c_str(), stdout);
+    if (speaks_ && options_.json) write_standard_output(summary_line(job, summary_));
   }
 
  private:
+  // A resume may have added inputs since `main` checked the flags.
   void open_outputs() {
     if (!speaks_) return;
-    std::vector<std::string> taken = options_.inputs();
-    if (!options_.metrics_path.empty()) metrics_.emplace("--metrics", options_.metrics_path, taken);
-    taken.push_back(options_.metrics_path);
-    if (!options_.trace_path.empty()) trace_.emplace("--trace", options_.trace_path, taken);
+    check_outputs(*flags_);
+    if (!options_.metrics_path.empty()) metrics_.emplace(options_.metrics_path);
   }
 
   void resume_and_train(ProcessGroup& group, Job& job) {
@@ -88,7 +93,7 @@ class TrainCommand final : public Command {
       if (step == recipe_.steps)
         return say(fmt::format("'{}' has all {} steps; raise --steps to go on\n", folder, step));
       say(fmt::format("resuming from '{}'\n", folder));
-      if (metrics_) metrics_->keep_first(bytes_through_step(options_.metrics_path, step));
+      if (metrics_) metrics_->resume_after(step);
     }
     Trainer trainer(group, job, recipe_, trace_timing(), from.checkpoint.get());
     from.checkpoint.reset();
@@ -139,7 +144,8 @@ class TrainCommand final : public Command {
     summary_.guesses_stood += record.guess_stood.value_or(false) ? 1 : 0;
     summary_.median_seconds = median(recent_);
 
-    if (metrics_) metrics_->write(metrics_line(job, record));
+    if (const auto notice = metrics_ ? metrics_->write(metrics_line(job, record)) : std::nullopt)
+      fmt::print(stderr, "note: {}\n", *notice);
     if (steps_taken_ == 1 || record.step % options_.log_every == 0 ||
         record.step == recipe_.steps || record.validation_loss || record.skipped()) {
       say(describe_step(record, recipe_.steps, job.batch_shape().tokens(),
@@ -155,13 +161,13 @@ class TrainCommand final : public Command {
       say(fmt::format("{} of {} steps guessed their update, and {} of the guesses stood\n",
                       summary_.guesses, steps_taken_, summary_.guesses_stood));
     }
-    if (trace_ && options_.trace_path.ends_with(".svg")) {
-      trace_->write(
-          timeline_svg(timeline_of(plan, steps.back()), {.title = summary_.schedule + ", measured",
-                                                         .time = "seconds",
-                                                         .memory = "bytes of activations"}));
-    } else if (trace_) {
-      trace_->write(trace_json(plan, steps));
+    if (names_picture(options_.trace_path)) {
+      write_output(options_.trace_path, timeline_svg(timeline_of(plan, steps.back()),
+                                                     {.title = summary_.schedule + ", measured",
+                                                      .time = "seconds",
+                                                      .memory = "bytes of activations"}));
+    } else if (!options_.trace_path.empty()) {
+      write_output(options_.trace_path, trace_json(plan, steps));
     }
     if (folder_)
       say(fmt::format("\nsaved step {} in '{}'\n", summary_.last->step, folder_->path().string()));
@@ -174,17 +180,23 @@ class TrainCommand final : public Command {
   }
 
   void say(const std::string& text) const {
-    if (speaks_) std::fputs(text.c_str(), options_.json ? stderr : stdout);
+    if (!speaks_) return;
+    if (options_.json) {
+      std::fputs(text.c_str(), stderr);
+    } else {
+      write_standard_output(text);
+      check_standard_output();
+    }
   }
 
+  const Flags* flags_ = nullptr;
   TrainOptions options_;
   Recipe recipe_;
   bool speaks_ = false;
   std::vector<std::string> hosts_;  // by rank
   std::optional<Watchdog> watchdog_;
   std::optional<RunFolder> folder_;
-  std::optional<OutputFile> metrics_;
-  std::optional<OutputFile> trace_;
+  std::optional<MetricsFile> metrics_;
 
   std::int64_t steps_taken_ = 0;  // since the run began or resumed
   std::vector<double> recent_;    // steps' times

@@ -3,8 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 
 namespace stagecraft {
 namespace {
@@ -77,17 +75,6 @@ std::string metrics_line(const Job& job, const StepRecord& record) {
   add_speed(json, job, record.seconds);
   add_memory(json, job);
   return line_of(json);
-}
-
-std::int64_t bytes_through_step(const std::string& path, std::int64_t step) {
-  if (!std::filesystem::is_regular_file(path)) return 0;
-  std::ifstream file(path, std::ios::binary);
-  std::int64_t bytes = 0;
-  for (std::string line; std::getline(file, line) && !file.eof(); bytes += std::ssize(line) + 1) {
-    const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (json.contains("step") && json["step"] > step) break;
-  }
-  return bytes;
 }
 
 std::string summary_line(const Job& job, const RunSummary& summary) {

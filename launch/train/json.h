@@ -10,9 +10,6 @@ namespace stagecraft {
 
 std::string metrics_line(const Job& job, const StepRecord& record);
 
-// How much of a metrics file is whole lines of the steps up to this one. Later ones were not saved.
-std::int64_t bytes_through_step(const std::string& path, std::int64_t step);
-
 struct RunSummary {
   std::string schedule;
   std::optional<StepRecord> last;  // none in a dry run

@@ -5,7 +5,6 @@
 
 #include <stdexcept>
 
-#include "runtime/data/paths.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft {
@@ -101,9 +100,12 @@ void TrainOptions::declare(Flags& flags) {
   flags.add("--timeout", &timeout, "seconds for which a rank may make no progress").at_least(1);
 
   flags.section("Output");
-  flags.add("--metrics", &metrics_path, "a file that gets a JSON line for each step");
-  flags.add("--trace", &trace_path,
-            "a Perfetto trace of the last steps; or, named .svg, a picture of the last");
+  flags.add("--metrics", &metrics_path, "a file that gets a JSON line for each step")
+      .writes(FileKind::metrics);
+  flags
+      .add("--trace", &trace_path,
+           "a Perfetto trace of the last steps; or, named .svg, a picture of the last")
+      .writes({{FileKind::picture, ".svg"}, {FileKind::trace, ""}});
   flags.add("--trace-steps", &trace_steps, "how many steps the trace and the closing report cover")
       .at_least(1)
       .at_most(1000);
@@ -160,16 +162,6 @@ Recipe TrainOptions::recipe_for(const ModelChoice& choice) const {
                     rate.floor, rate.peak));
   }
   return result;
-}
-
-std::vector<std::string> TrainOptions::inputs() const {
-  std::vector<std::string> paths = data.paths;
-  paths.insert(paths.end(), data.validation_paths.begin(), data.validation_paths.end());
-  paths = data_files(paths);
-  for (std::size_t index = paths.size(); index-- > 0;) paths.push_back(index_beside(paths[index]));
-  paths.push_back(layout.schedule);
-  paths.push_back(profile_path);
-  return paths;
 }
 
 }  // namespace stagecraft

@@ -49,9 +49,6 @@ struct TrainOptions {
   // These throw std::invalid_argument for flags that do not go together.
   JobRequest job_for(const ModelChoice& choice) const;
   Recipe recipe_for(const ModelChoice& choice) const;
-
-  // The files that the run reads, which no output may overwrite.
-  std::vector<std::string> inputs() const;
 };
 
 }  // namespace stagecraft

@@ -8,7 +8,8 @@ namespace stagecraft {
 
 void PersistenceOptions::declare(Flags& flags) {
   flags.section("Checkpoints");
-  flags.add("--out", &folder, "a folder to save in; the same command resumes from it");
+  flags.add("--out", &folder, "a folder to save in; the same command resumes from it")
+      .writes(FileKind::run);
   flags.add("--save-every", &save_every, "steps between checkpoints; the last step has one too")
       .at_least(1);
   flags.add("--keep", &keep, "how many of the newest checkpoints stay").at_least(1);

@@ -2,12 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <string>
-#include <vector>
 
 #include "model/model.h"
 #include "model/weights.h"
 #include "runtime/checkpoint/companions.h"
+#include "runtime/checkpoint/export_folder.h"
 
 namespace stagecraft {
 
@@ -16,12 +15,11 @@ struct ExportFormat {
   std::int64_t shard_bytes = 5'000'000'000;  // a file holds more only if one parameter does
 };
 
-// Writes a Hugging Face folder, with one parameter in memory at a time, and returns its files'
-// names. They come into view only when all are written, and replace those of an earlier export.
+// Writes a Hugging Face folder, with one parameter in memory at a time. Its files come into view
+// only when all are written, and replace those of an earlier export and no others.
 // The companions must include a config.json.
-// Throws std::invalid_argument if the folder cannot be written, or holds another model's files.
-std::vector<std::string> export_model(const Model& model, const WeightSource& weights,
-                                      Companions companions, const ExportFormat& format,
-                                      const std::filesystem::path& folder);
+// Throws std::invalid_argument if the folder cannot be written, or another file is in the way.
+ExportedFiles export_model(const Model& model, const WeightSource& weights, Companions companions,
+                           const ExportFormat& format, const std::filesystem::path& folder);
 
 }  // namespace stagecraft

@@ -14,6 +14,7 @@ endif()
 
 add_subdirectory(compare)
 add_subdirectory(bench)
+add_subdirectory(outputs)
 
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak.sh $<TARGET_FILE:stagecraft> 12)
 add_test(NAME two-hosts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts.sh $<TARGET_FILE:stagecraft>)

@@ -1,7 +1,5 @@
 #include "launch/flags.h"
 
-#include "launch/output_file.h"
-#include "tests/support/files.h"
 #include "tests/support/refusal.h"
 #include "tests/support/temp_directory.h"
 
@@ -100,22 +98,6 @@ TEST_F(CommandLine, ABadConfigFileIsRefusedWithItsLine) {
   std::string deep = "a";
   while (deep.size() < 1'000'000) deep += ".a";
   EXPECT_THAT(configuring(deep + " = 1"), refuses("line 1", "4096 dots"));
-}
-
-TEST(OutputFile, KeepsWhatWasThereUntilItIsWritten) {
-  const test::TempDirectory folder;
-  const std::string path = folder.write("old", "precious");
-  OutputFile file("--out", path);
-  EXPECT_EQ(test::contents_of(path), "precious");
-  file.write("a");
-  file.write("b");
-  EXPECT_EQ(test::contents_of(path), "ab");
-
-  EXPECT_THAT([&] { OutputFile("--out", folder / "no/such"); }, refuses("--out", "does not exist"));
-  EXPECT_THAT([&] { OutputFile("--out", folder.path()); }, refuses("a folder"));
-  EXPECT_THAT([&] { OutputFile("--out", folder / "./old", {path}); }, refuses("something else"));
-  EXPECT_THAT([] { OutputFile("--out", "/dev/full").write("a"); },
-              testing::ThrowsMessage<std::runtime_error>(HasSubstr("No space")));
 }
 
 }  // namespace

@@ -14,7 +14,8 @@ class Tokenize : public Train {
   }
 
   std::string tokenizer = folder.write("tokenizer.json", small_tokenizer());
-  std::string out = folder.write("tokens.bin", "precious");
+  std::string earlier = llmc_file<std::uint16_t>({7});
+  std::string out = folder.write("tokens.bin", earlier);
 };
 
 TEST_F(Tokenize, WritesAnLlmcFileAndSaysWhatItHolds) {
@@ -40,7 +41,7 @@ TEST_F(Tokenize, BadInputLosesNothing) {
   expect_refusal(tokenize({folder.write("tokens_000001.bin", "text"), "--shard-tokens", "2"}),
                  {"tokens_000001.bin", "a shard"});
   expect_refusal(tokenize({}), {"TEXT is missing"});
-  EXPECT_EQ(contents_of(out), "precious");
+  EXPECT_EQ(contents_of(out), earlier);
 }
 
 TEST_F(Tokenize, TrainingOnTextIsTrainingOnItsTokenFile) {

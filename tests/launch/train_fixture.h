@@ -59,7 +59,7 @@ class Train : public testing::Test {
   }
 
   TempDirectory folder;
-  std::string metrics_path = folder.write("metrics.jsonl", "{\"earlier\":true}\n");
+  std::string metrics_path = folder.write("metrics.jsonl", "{\"step\":1,\"earlier\":true}\n");
 };
 
 }  // namespace stagecraft::test

@@ -49,7 +49,7 @@ TEST(ScheduleCommand, ListsAndDraws) {
 
 TEST(ScheduleCommand, RefusesBadInputAndKeepsTheOutput) {
   const TempDirectory folder;
-  const std::string kept = folder.write("kept.csv", "old");
+  const std::string kept = folder.write("kept.csv", "0F0");
   const std::string table = folder.write("table.csv", "0F0,0B0");
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
       {{"1f1b", "--time", "1,2", "--out", kept}, "--time has 2 numbers"},

@@ -90,15 +90,17 @@ TEST_F(Bench, BadInputLosesNothing) {
       {"--workload smoke --schedule 1f1b,zbv", "'zbv'"},
       {"--workload smoke --ranks 2", "mpirun -np 2"},
       {"--workload smoke --out @a.txt", ".json or .svg"},
-      {"--workload smoke --compare @kept.json", "not a result file"},
-      {"--compare @kept.json @kept.json", "no new results"},
+      {"--workload smoke --compare @other.json", "not a result file"},
+      {"--compare @other.json @other.json", "no new results"},
       {"--workload smoke --replicas 2 --no-probes", "no case could run"}};
-  folder_.write("kept.json", "{}");
+  const std::string earlier = R"({"cases": [], "format": "stagecraft-bench"})";
+  folder_.write("kept.json", earlier);
+  folder_.write("other.json", "{}");
   for (const auto& [flags, message] : mistakes) {
     const Outcome outcome = run(0, kQuick + flags + " --out @kept.json");
     EXPECT_EQ(outcome.exit_code, 2) << flags;
     EXPECT_THAT(outcome.err, HasSubstr(message));
-    EXPECT_EQ(contents_of(folder_ / "kept.json"), "{}");
+    EXPECT_EQ(contents_of(folder_ / "kept.json"), earlier);
   }
 }
 

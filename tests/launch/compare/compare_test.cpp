@@ -107,7 +107,8 @@ TEST(Compare, ATableBringsItsOwnSizeAndItsNameStaysText) {
 
 TEST(Compare, RefusesBadInputAndLeavesItsOutputAlone) {
   const TempDirectory folder;
-  const std::string out = folder.write("out.csv", "kept");
+  const std::string earlier = "schedule,label,ranks,replicas,microbatches\n";
+  const std::string out = folder.write("out.csv", earlier);
   for (const auto& [flags, words] : std::initializer_list<std::pair<std::string, const char*>>{
            {"1f1b 2f2b", "no schedule '2f2b'"},
            {"1f1b --ranks 11", "11 stages"},
@@ -120,7 +121,7 @@ TEST(Compare, RefusesBadInputAndLeavesItsOutputAlone) {
     expect_refusal(run("compare " + flags, {"--out", out}), words);
   }
   expect_refusal(run("compare --out all.png"), ".csv or .svg");
-  EXPECT_EQ(contents_of(out), "kept");
+  EXPECT_EQ(contents_of(out), earlier);
 }
 
 const std::string kQuickModel = " --layers 3 --hidden 32 --heads 2 --seq 16 ";

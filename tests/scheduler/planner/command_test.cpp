@@ -94,7 +94,7 @@ TEST(PlanCommand, DrawsTheFrontier) {
 
 TEST(PlanCommand, RefusesBadInputAndKeepsTheOutput) {
   const TempDirectory folder;
-  const std::string kept = folder.write("kept.csv", "old");
+  const std::string kept = folder.write("kept.csv", "0F0");
   const std::string table = folder.write("table.csv", "0F0,0B0");
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"--placement v --memory 3,1 --memory-limit 5", "the smallest possible is 6;"},

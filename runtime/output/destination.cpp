@@ -1,0 +1,39 @@
+#include "runtime/output/destination.h"
+
+#include <fmt/core.h>
+
+namespace stagecraft {
+
+namespace fs = std::filesystem;
+
+Destination::Destination(const fs::path& name) : path(absolute(name)) {
+  constexpr int kMostLinks = 40;  // as in Linux
+  for (int links = 0; is_symlink(path); ++links) {
+    if (links == kMostLinks) {
+      throw fs::filesystem_error("cannot follow", name,
+                                 std::make_error_code(std::errc::too_many_symbolic_link_levels));
+    }
+    if (equivalent(path.parent_path(), "/proc/self/fd")) {
+      descriptor = std::stoi(path.filename());
+      return;
+    }
+    path = path.parent_path() / read_symlink(path);
+  }
+  path = weakly_canonical(path);
+  if (!path.has_filename()) path = path.parent_path();
+}
+
+bool Destination::is_stream() const {
+  return descriptor || is_fifo(path) || is_character_file(path);
+}
+
+fs::path set_aside(const fs::path& path) {
+  for (int number = 1;; ++number) {
+    fs::path aside = fmt::format("{}.{}", path.string(), number);
+    if (exists(symlink_status(aside))) continue;
+    fs::rename(path, aside);
+    return aside;
+  }
+}
+
+}  // namespace stagecraft

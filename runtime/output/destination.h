@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace stagecraft {
+
+// Where a write to a path ends up.
+struct Destination {
+  // Throws std::filesystem::filesystem_error for a loop of links, or a folder that is closed to us.
+  explicit Destination(const std::filesystem::path& name);
+
+  // A pipe, a device or an open descriptor, which is written in place and holds nothing to lose.
+  bool is_stream() const;
+
+  std::filesystem::path path;     // absolute, and past every link, even one that dangles
+  std::optional<int> descriptor;  // of this process, for a name such as /dev/stdout or /dev/fd/3
+};
+
+// Renames a file to the first of PATH.1, PATH.2 and so on that is free, and returns that.
+std::filesystem::path set_aside(const std::filesystem::path& path);
+
+}  // namespace stagecraft

@@ -1,0 +1,71 @@
+#include "runtime/output/metrics_file.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "model/files/mapped_file.h"
+
+namespace stagecraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The whole lines through a step. There are none if they stop short of it, and so are not those of
+// the run that saved it. The step's own line may be missing, since a run saves when a write fails.
+std::string_view lines_through(std::string_view text, std::int64_t step) {
+  std::size_t bytes = 0;
+  std::int64_t last = 0;
+  for (std::size_t end = text.find('\n'); end != std::string_view::npos;
+       end = text.find('\n', bytes)) {
+    const auto json = nlohmann::json::parse(text.substr(bytes, end - bytes), nullptr,
+                                            /*allow_exceptions=*/false);
+    if (json.contains("step") && json["step"].is_number_integer()) {
+      if (json["step"] > step) break;
+      last = json["step"];
+    }
+    bytes = end + 1;
+  }
+  return text.substr(0, last >= step - 1 ? bytes : 0);
+}
+
+}  // namespace
+
+std::optional<std::string> MetricsFile::write(std::string_view line) {
+  std::optional<std::string> notice;
+  if (!file_) {
+    try {
+      const Destination destination(path_);
+      if (!destination.is_stream() && exists(destination.path)) notice = make_way(destination.path);
+      file_.emplace(destination, path_);
+    } catch (const fs::filesystem_error& error) {
+      fail_to_write(path_, error.code());
+    }
+  }
+  file_->write(line);
+  return notice;
+}
+
+std::optional<std::string> MetricsFile::make_way(const fs::path& path) const {
+  const MappedFile old(path);
+  const std::string_view kept = resumed_step_ > 0 ? lines_through(old.bytes(), resumed_step_) : "";
+  if (old.size() == 0) return std::nullopt;
+  if (!kept.empty() && old.bytes().find('\n', kept.size()) == std::string_view::npos) {
+    resize_file(path, kept.size());  // a kill may have left a part of a line
+    return std::nullopt;
+  }
+  const fs::path aside = set_aside(path);
+  if (kept.empty()) {
+    return fmt::format("'{}' held the metrics of another run, which are now in '{}'", path_,
+                       aside.string());
+  }
+  try {
+    write_output(path, kept);
+  } catch (const std::runtime_error&) {
+    fs::rename(aside, path);  // for the next resume to find
+    throw;
+  }
+  return fmt::format("'{}' went past step {}, and is cut back to it; all that it held is in '{}'",
+                     path_, resumed_step_, aside.string());
+}
+
+}  // namespace stagecraft

@@ -1,0 +1,77 @@
+#include "runtime/output/output_file.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <stdexcept>
+
+namespace stagecraft {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+// A hidden file that goes with this object, unless it has been renamed.
+class Draft {
+ public:
+  explicit Draft(const fs::path& folder)
+      : path_(folder / fmt::format(".stagecraft-output-{:08x}", std::random_device()())) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() { std::remove(path_.c_str()); }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace
+
+void fail_to_write(const std::string& name, std::error_code why) {
+  throw std::runtime_error(fmt::format("cannot write '{}': {}; {}", name, why.message(),
+                                       why == std::errc::broken_pipe
+                                           ? "keep its reader running, or write to a file"
+                                           : "make room there, or choose another path"));
+}
+
+void write_output(const std::string& path, std::string_view contents) {
+  try {
+    const Destination destination(path);
+    if (destination.is_stream()) return OutputFile(destination, path).write(contents);
+    const Draft draft(destination.path.parent_path());
+    OutputFile file(Destination(draft.path()), path);
+    std::error_code ignored;  // some file systems have no permissions
+    if (exists(destination.path))
+      permissions(draft.path(), status(destination.path).permissions(), ignored);
+    file.write(contents);
+    file.sync();
+    fs::rename(draft.path(), destination.path);
+  } catch (const fs::filesystem_error& error) {
+    fail_to_write(path, error.code());
+  }
+}
+
+// A descriptor is shared and not opened anew, so that what the command prints there stays in order.
+OutputFile::OutputFile(const Destination& destination, std::string name)
+    : name_(std::move(name)),
+      file_(destination.descriptor ? fdopen(dup(*destination.descriptor), "w")
+                                   : std::fopen(destination.path.c_str(), "ae")) {
+  if (!file_) fail_to_write(name_, last_error());
+}
+
+void OutputFile::write(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), file_.get()) != text.size() ||
+      std::fflush(file_.get()) != 0) {
+    fail_to_write(name_, last_error());
+  }
+}
+
+void OutputFile::sync() {
+  if (fsync(fileno(file_.get())) != 0) fail_to_write(name_, last_error());
+}
+
+}  // namespace stagecraft
