@@ -100,6 +100,7 @@ ExportedFiles export_model(const Model& model, const WeightSource& weights, Comp
                     model.parameter_count() * size_of(format.dtype), fmt::join(weight_map, ",\n"));
   }
   for (const auto& [name, contents] : companions) {
+    create_directories((target.draft() / name).parent_path());
     write_durably(target.draft() / name, std::array<std::string_view, 1>{contents});
   }
   return target.publish();

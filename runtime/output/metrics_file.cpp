@@ -55,8 +55,7 @@ std::optional<std::string> MetricsFile::make_way(const fs::path& path) const {
   }
   const fs::path aside = set_aside(path);
   if (kept.empty()) {
-    return fmt::format("'{}' held the metrics of another run, which are now in '{}'", path_,
-                       aside.string());
+    return fmt::format("'{}' held earlier metrics, which are now in '{}'", path_, aside.string());
   }
   try {
     write_output(path, kept);

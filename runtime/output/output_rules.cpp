@@ -1,5 +1,6 @@
 #include "runtime/output/output_rules.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <fnmatch.h>
 #include <sys/stat.h>
@@ -168,8 +169,12 @@ class Rules {
   }
 
   static void check_stream(const Output& output, const Destination& destination) {
-    if (!destination.descriptor && access(destination.path.c_str(), W_OK) != 0)
+    if (destination.descriptor) {
+      const int mode = fcntl(*destination.descriptor, F_GETFL);
+      if (mode < 0 || (mode & O_ACCMODE) == O_RDONLY) refuse(output, "it is not open for writing");
+    } else if (access(destination.path.c_str(), W_OK) != 0) {
       refuse(output, std::strerror(errno));
+    }
   }
 
   void check_writable(const Output& output, const fs::path& path) const {

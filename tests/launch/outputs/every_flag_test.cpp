@@ -236,6 +236,7 @@ TEST_P(EveryFile, MustBeAFileThatCanBeMadeOrAStream) {
   EXPECT_THAT(checking(output, "loop-" + name), refuses(output.flag, "symbolic links"));
   fs::create_directory(name);
   EXPECT_THAT(checking(output, name), refuses(output.flag, "a folder"));
+  EXPECT_THAT(checking(output, "/dev/fd/999"), refuses(output.flag, "not open for writing"));
   EXPECT_NO_THROW(checking(output, "/dev/null")());
 }
 
