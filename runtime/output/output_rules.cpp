@@ -89,10 +89,10 @@ class Rules {
       for (const std::string& file : files_of(input)) {
         const fs::path path = resolved(file);
         read_.emplace(identity_of(path), &input);
-        // An export never writes a file of flags.
-        if (input.flag != "--config") read_in_.emplace(identity_of(path.parent_path()), &input);
+        if (input.flag == "--config") continue;  // an export never writes a file of flags
+        read_in_.emplace(identity_of(path.parent_path()), &input);
+        read_in_.emplace(identity_of(input.path), &input);  // whose files may be links to elsewhere
       }
-      read_in_.emplace(identity_of(resolved(input.path)), &input);
     }
     for (const Output& output : outputs) {
       if (output.kind == FileKind::run) run_ = Destination(output.path).path;
