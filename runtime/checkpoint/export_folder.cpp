@@ -174,10 +174,11 @@ ExportedFiles ExportFolder::publish() const {
                                            set_aside(path).string()));
     }
   }
-  for (auto name = names.rbegin(); name != names.rend(); ++name) {
-    if (!written_.contains(*name)) continue;
-    create_directories((folder_ / *name).parent_path());
-    fs::rename(draft() / *name, folder_ / *name);
+  std::ranges::reverse(names);
+  for (const std::string& name : names) {
+    if (!written_.contains(name)) continue;
+    create_directories((folder_ / name).parent_path());
+    fs::rename(draft() / name, folder_ / name);
   }
   write_record(record);
   sync_folder(folder_);

@@ -24,7 +24,7 @@ const std::map<std::string, std::string> kLines = {
     {"export", "export --checkpoint saved"},
     {"schedule", "schedule 1f1b"},
     {"plan", "plan --ranks 2 --microbatches 2 --iterations 1"},
-    {"zero-bubble", "zero-bubble"},
+    {"zero-bubble", "zero-bubble --ranks 8 --table 5"},
     {"profile", "profile --seconds 0 --device cpu" + kTinyModel},
     {"compare", "compare 1f1b"},
     {"bench", "bench --steps 1 --warmup-steps 1 --no-probes --device cpu" + kTinyModel},
