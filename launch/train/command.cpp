@@ -2,18 +2,19 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
 #include <cstdio>
-#include <cstring>
 #include <utility>
 
-#include "launch/output_file.h"
+#include "launch/output_flags.h"
+#include "launch/standard_output.h"
 #include "launch/train/json.h"
 #include "launch/train/offload_report.h"
 #include "launch/train/options.h"
 #include "launch/train/report.h"
 #include "launch/train/stored_flags.h"
 #include "runtime/faults/watchdog.h"
+#include "runtime/output/metrics_file.h"
+#include "runtime/output/output_file.h"
 #include "runtime/placement/cores.h"
 #include "runtime/planning/estimates.h"
 #include "runtime/planning/replanner.h"
@@ -63,16 +64,15 @@ class TrainCommand final : public Command {
     if (speaks_) say(describe_job(job, choice, describe_offload(job, hosts_, endurance)));
     if (saved) say(describe_changes(options_, choice, job, *saved));
     if (!options_.dry_run) resume_and_train(group, job, choice, saved);
-    if (speaks_ && options_.json) std::fputs(summary_line(job, summary_).c_str(), stdout);
+    if (speaks_ && options_.json) write_standard_output(summary_line(job, summary_));
   }
 
  private:
+  // A resume may have added inputs since `main` checked the flags.
   void open_outputs() {
     if (!speaks_) return;
-    std::vector<std::string> taken = options_.inputs();
-    if (!options_.metrics_path.empty()) metrics_.emplace("--metrics", options_.metrics_path, taken);
-    taken.push_back(options_.metrics_path);
-    if (!options_.trace_path.empty()) trace_.emplace("--trace", options_.trace_path, taken);
+    check_outputs(*options_.declared);
+    if (!options_.metrics_path.empty()) metrics_.emplace(options_.metrics_path);
   }
 
   void resume_and_train(ProcessGroup& group, Job& job, const ModelChoice& choice,
@@ -101,7 +101,7 @@ class TrainCommand final : public Command {
       if (step == recipe_.steps)
         return say(fmt::format("'{}' has all {} steps; raise --steps to go on\n", folder, step));
       say(fmt::format("resuming from '{}'\n", folder));
-      if (metrics_) metrics_->keep_first(bytes_through_step(options_.metrics_path, step));
+      if (metrics_) metrics_->resume_after(step);
     }
     Trainer trainer(group, job, recipe_, trace_timing(), from.checkpoint.get());
     from.checkpoint.reset();
@@ -195,7 +195,8 @@ class TrainCommand final : public Command {
     summary_.guesses_stood += record.guess_stood.value_or(false) ? 1 : 0;
     summary_.median_seconds = median(recent_);
 
-    if (metrics_) metrics_->write(metrics_line(job, record));
+    if (const auto notice = metrics_ ? metrics_->write(metrics_line(job, record)) : std::nullopt)
+      fmt::print(stderr, "note: {}\n", *notice);
     if (steps_taken_ == 1 || record.step % options_.log_every == 0 ||
         record.step == recipe_.steps || record.validation_loss || record.skipped()) {
       say(describe_step(record, recipe_.steps, job.batch_shape().tokens(),
@@ -211,13 +212,13 @@ class TrainCommand final : public Command {
       say(fmt::format("{} of {} steps guessed their update, and {} of the guesses stood\n",
                       summary_.guesses, steps_taken_, summary_.guesses_stood));
     }
-    if (trace_ && options_.trace_path.ends_with(".svg")) {
-      trace_->write(
-          timeline_svg(timeline_of(plan, steps.back()), {.title = summary_.schedule + ", measured",
-                                                         .time = "seconds",
-                                                         .memory = "bytes of activations"}));
-    } else if (trace_) {
-      trace_->write(trace_json(plan, steps));
+    if (names_picture(options_.trace_path)) {
+      write_output(options_.trace_path, timeline_svg(timeline_of(plan, steps.back()),
+                                                     {.title = summary_.schedule + ", measured",
+                                                      .time = "seconds",
+                                                      .memory = "bytes of activations"}));
+    } else if (!options_.trace_path.empty()) {
+      write_output(options_.trace_path, trace_json(plan, steps));
     }
     if (folder_)
       say(fmt::format("\nsaved step {} in '{}'\n", summary_.last->step, folder_->path().string()));
@@ -230,14 +231,19 @@ class TrainCommand final : public Command {
     return options_.trace_path.empty() ? Timed::compute_stream : Timed::all_streams;
   }
 
+  // A failure to print waits until the run has been saved.
   void say(const std::string& text) {
     if (!speaks_ || output_failure_) return;
-    std::FILE* stream = options_.json ? stderr : stdout;
-    std::fputs(text.c_str(), stream);
-    if (std::fflush(stream) == 0 && std::ferror(stream) == 0) return;
-    output_failure_ = std::make_exception_ptr(std::runtime_error(
-        fmt::format("cannot print the run's progress: {}; send it to a file that has room",
-                    std::strerror(errno))));
+    if (options_.json) {
+      std::fputs(text.c_str(), stderr);
+      return;
+    }
+    try {
+      write_standard_output(text);
+      check_standard_output();
+    } catch (const std::runtime_error&) {
+      output_failure_ = std::current_exception();
+    }
   }
 
   TrainOptions options_;
@@ -246,8 +252,7 @@ class TrainCommand final : public Command {
   std::vector<std::string> hosts_;  // by rank
   std::optional<Watchdog> watchdog_;
   std::optional<RunFolder> folder_;
-  std::optional<OutputFile> metrics_;
-  std::optional<OutputFile> trace_;
+  std::optional<MetricsFile> metrics_;
   std::exception_ptr output_failure_;  // on rank 0
 
   std::int64_t steps_taken_ = 0;  // since the run began or resumed

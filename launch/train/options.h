@@ -44,16 +44,13 @@ struct TrainOptions {
   bool json = false;
   bool dry_run = false;
 
-  std::vector<Flags::Flag> parsed;  // all of them, bound to the members above
+  const Flags* declared = nullptr;  // the flags that `declare` bound to these members
 
   void declare(Flags& flags);
 
   // These throw std::invalid_argument for flags that do not go together.
   JobRequest job_for(const ModelChoice& choice) const;
   Recipe recipe_for(const ModelChoice& choice) const;
-
-  // The files that the run reads, which no output may overwrite.
-  std::vector<std::string> inputs() const;
 };
 
 }  // namespace stagecraft

@@ -29,8 +29,8 @@ void set_flags(const TrainOptions& options, const FlagWords& values, const Saved
   for (const auto& [name, words] : values) {
     if (words.empty()) continue;
     const std::string where = fmt::format("the {} stored in '{}'", name, saved.checkpoint.string());
-    const auto flag = std::ranges::find(options.parsed, name, &Flags::Flag::name);
-    if (flag == options.parsed.end() || !flag->is_stored)
+    const auto flag = std::ranges::find(options.declared->all(), name, &Flags::Flag::name);
+    if (flag == options.declared->all().end() || !flag->is_stored)
       throw std::invalid_argument(where + " is unknown here; use a newer stagecraft");
     assign(*flag, words, where);
   }
@@ -58,7 +58,7 @@ RunDescription describe_flags(const TrainOptions& options, const ModelChoice& ch
                               const Job& job, const std::string& folder, const SavedRun* saved) {
   RunDescription run{.ranks = static_cast<int>(job.device_bytes().size())};
   FlagWords& flags = run.flags;
-  for (const Flags::Flag& flag : options.parsed) {
+  for (const Flags::Flag& flag : options.declared->all()) {
     if (flag.is_stored) flags[flag.name] = words_of(flag);
   }
   const auto set = [&](const char* name, const auto& value) {
@@ -110,7 +110,7 @@ Recipe saved_recipe(const SavedRun& saved, const ModelChoice& choice) {
 
 ModelChoice inherit(TrainOptions& options, const SavedRun& saved, int ranks) {
   FlagWords given;
-  for (const Flags::Flag& flag : options.parsed) {
+  for (const Flags::Flag& flag : options.declared->all()) {
     if (!flag.is_given || !flag.is_stored) continue;
     // An empty word takes back a list that the run has.
     if (const auto* list = std::get_if<Words*>(&flag.target)) std::erase(**list, "");
