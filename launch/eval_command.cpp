@@ -8,10 +8,12 @@
 
 #include "comm/gather.h"
 #include "launch/command.h"
+#include "launch/data_flags.h"
 #include "launch/device_flags.h"
 #include "launch/kernel_report.h"
 #include "launch/saved_model_flags.h"
 #include "launch/text_table.h"
+#include "runtime/data/mismatches.h"
 #include "runtime/faults/settings.h"
 #include "runtime/faults/watchdog.h"
 #include "runtime/inference/scorer.h"
@@ -35,9 +37,10 @@ class EvalCommand final : public Command {
     flags.section("Data");
     flags.add("--data", &paths_, "text, JSONL or token files, or patterns for them");
     flags.add("--text-field", &text_.field, "the field of a JSONL record that has its text");
+    declare_token_type(flags, &token_type_);
     flags
         .add("--seq", &seq_,
-             "tokens in a sample; by default a checkpoint's, or a folder's up to 2048")
+             "tokens in a sample; by default a checkpoint's or an export's, or else up to 2048")
         .at_least(1);
     flags.add("--batches", &most_batches_, "score at most this many, spread evenly; by default all")
         .at_least(1)
@@ -105,13 +108,14 @@ class EvalCommand final : public Command {
     draft_table(Model(saved_.config, {.seq = seq}), layout_);  // checks the flags before the data
     text_.tokenizer = saved_.tokenizer;
     text_.threads = static_cast<int>(own_cores().size());
-    const Corpus corpus = Corpus::open(paths_, saved_.config.vocab, 0, text_);
+    const Corpus corpus = Corpus::open(paths_, saved_.config.vocab, 0, text_, token_type_);
     if (corpus.has_bytes() && !saved_.reads_bytes()) {
       throw std::invalid_argument(fmt::format(
           "--data has text, but '{}' has no tokenizer to read it with; give the model's with "
           "--tokenizer, or `--tokenizer bytes`",
           saved_.folder));
     }
+    data_notices_ = check_data_matches(corpus, {}, saved_.tokenizer, saved_.reads_bytes());
     const BatchSize batch = choose_batch({.config = saved_.config,
                                           .seq = seq,
                                           .device = compute.device->info().kind,
@@ -141,6 +145,7 @@ class EvalCommand final : public Command {
         {"stages", fmt::format("{} layers", fmt::join(blocks_of(scorer.layout().split), ", "))}};
     for (const std::string& notice : compute.notices) rows.push_back({"note", notice});
     for (const std::string& notice : saved_.notices) rows.push_back({"note", notice});
+    for (const std::string& notice : data_notices_) rows.push_back({"note", notice});
     for (const std::string& notice : corpus.notices()) rows.push_back({"note", notice});
     return text_table(rows, 2) + '\n';
   }
@@ -167,6 +172,7 @@ class EvalCommand final : public Command {
   DeviceFlags device_;
   std::vector<std::string> paths_;
   TextOptions text_;
+  std::string token_type_;
   std::optional<std::int64_t> seq_;
   std::optional<std::int64_t> most_batches_;
   std::optional<std::int64_t> microbatch_size_;
@@ -176,6 +182,7 @@ class EvalCommand final : public Command {
 
   bool speaks_ = false;
   SavedChoice saved_;
+  std::vector<std::string> data_notices_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<WeightSource> weights_;
   std::unique_ptr<Loader> loader_;

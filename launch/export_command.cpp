@@ -5,27 +5,12 @@
 
 #include "launch/command.h"
 #include "launch/saved_model_flags.h"
-#include "model/files/hugging_face.h"
-#include "model/tokenizer/tokenizer.h"
 #include "runtime/checkpoint/export.h"
+#include "runtime/checkpoint/exported_files.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
 namespace {
-
-Companions companions_of(const SavedChoice& saved) {
-  Companions companions = read_companions(saved.folder, saved.tokenizer);
-  if (saved.tokenizer.empty() && saved.reads_bytes()) companions.merge(byte_tokenizer());
-  if (companions.contains(kFolderConfigName)) return companions;
-  if (saved.tokenizer.empty()) {
-    companions[kFolderConfigName] = new_config(saved.config);
-  } else {
-    const Tokenizer tokenizer(saved.tokenizer);
-    companions[kFolderConfigName] =
-        new_config(saved.config, tokenizer.begin_of_text(), tokenizer.end_of_text());
-  }
-  return companions;
-}
 
 class ExportCommand final : public Command {
  public:
@@ -44,12 +29,14 @@ class ExportCommand final : public Command {
     }
     format_.dtype = dtype_ == "bf16" ? DType::bf16 : DType::fp32;
     const Model model(saved.config, {});
-    const Companions companions = companions_of(saved);
+    const Companions companions = exported_companions(saved, saved.tokenizer);
     const std::vector<std::string> files =
         export_model(model, *open_saved_weights(saved.folder, model), companions, format_, out_);
     fmt::print("wrote the {} parameters of '{}' in {} to '{}': {}\n",
                format_count(model.parameter_count()), saved.folder, dtype_, out_,
                fmt::join(files, ", "));
+    for (const std::string& notice : companion_notices(saved.folder))
+      fmt::print("note: {}\n", notice);
     if (saved.tokenizer.empty() && !saved.reads_bytes()) {
       fmt::print("note: the run had no tokenizer; --tokenizer adds the one that made its tokens\n");
     }

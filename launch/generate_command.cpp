@@ -1,4 +1,5 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -12,9 +13,9 @@
 #include "launch/device_flags.h"
 #include "launch/output_file.h"
 #include "launch/saved_model_flags.h"
+#include "model/files/generation_config.h"
 #include "model/files/safetensors.h"
 #include "model/tokenizer/tokenizer.h"
-#include "runtime/checkpoint/companions.h"
 #include "runtime/inference/generator.h"
 #include "runtime/inference/sampler.h"
 
@@ -26,12 +27,14 @@ using Ids = Tokenizer::Ids;
 // How a model's tokens spell text: through a tokenizer, or as bytes.
 class Spelling {
  public:
-  explicit Spelling(const SavedChoice& saved)
-      : vocab_(saved.config.vocab), ends_(end_tokens(read_companions(saved.folder, ""))) {
+  Spelling(const SavedChoice& saved, Ids end_tokens)
+      : vocab_(saved.config.vocab), ends_(std::move(end_tokens)) {
     if (!saved.tokenizer.empty()) {
       tokenizer_.emplace(saved.tokenizer);
       const std::optional<std::int32_t> end = tokenizer_->end_of_text();
-      if (ends_.empty() && end) ends_ = {*end};
+      if (end) ends_.push_back(*end);  // training ends records with it
+      for (const std::string& notice : tokenizer_->notices())
+        fmt::print(stderr, "note: {}\n", notice);
     } else if (saved.reads_bytes()) {
       ends_.clear();
     } else {
@@ -109,7 +112,12 @@ class GenerateCommand final : public Command {
     const SavedChoice saved = model_.resolve();
     if (!logits_path_.empty())
       logits_file_.emplace("--logits", logits_path_, files_in(saved.folder));
-    const Spelling spelling(saved);
+    const GenerationConfig generation = read_generation_config(saved.folder);
+    const Spelling spelling(saved, generation.end_tokens);
+    if (!generation.sampling.empty()) {
+      fmt::print(stderr, "note: tokens are drawn by --temperature and --top-k, not by {}'s {}\n",
+                 kGenerationConfigName, fmt::join(generation.sampling, ", "));
+    }
     const Ids prompt = spelling.ids_of(prompt_);
     const std::int64_t context = context_for(saved, std::ssize(prompt));
     sampling_.seed = static_cast<std::uint64_t>(seed_);

@@ -33,6 +33,7 @@ class ModelFlags {
   void declare(Flags& flags);
   // Throws std::invalid_argument.
   ModelChoice resolve() const;
+  bool chooses_bytes() const { return tokenizer_ == "bytes"; }
   bool given() const { return *this != ModelFlags(); }  // whether any of them was
   bool operator==(const ModelFlags&) const = default;
 

@@ -76,7 +76,8 @@ class TokenizeCommand final : public Command {
     const Paths files = data_files(inputs_);
     const std::optional<std::int64_t> total = total_size(files);
     const TextEncoder encoder(text_options());
-    TokenWriter writer(checked_output(files), encoder.vocab(), shard_tokens_.value_or(0));
+    TokenWriter writer(checked_output(files), encoder.vocab(), shard_tokens_.value_or(0),
+                       encoder.digest());
     for (const std::string& file : files) refuse_if_shard(file, writer);
 
     std::optional<ProgressBar> bar(total);
@@ -97,8 +98,9 @@ class TokenizeCommand final : public Command {
 
     const std::string next = writer.shard_name(written.size());
     if (written[0] == writer.shard_name(0) && fs::exists(next)) {
-      summary.notices.push_back(
-          fmt::format("'{}' is from an earlier run, and a pattern would match it too", next));
+      summary.notices.push_back(fmt::format(
+          "'{}' is from an earlier run, and `train` refuses it; move it and any later shards away",
+          next));
     }
     for (const std::string& notice : summary.notices) fmt::print(stderr, "note: {}\n", notice);
     report(written, writer.width(), encoder.vocab(), summary.documents, seconds);

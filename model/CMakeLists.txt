@@ -1,5 +1,6 @@
 stagecraft_library(model
   config.cpp
+  files/generation_config.cpp
   files/hugging_face_config.cpp
   files/hugging_face_names.cpp
   files/hugging_face_weights.cpp

@@ -8,6 +8,7 @@ stagecraft_library(runtime
   checkpoint/companions.cpp
   checkpoint/durable_file.cpp
   checkpoint/export.cpp
+  checkpoint/exported_files.cpp
   checkpoint/manifest.cpp
   checkpoint/model_settings.cpp
   checkpoint/run_folder.cpp
@@ -17,14 +18,19 @@ stagecraft_library(runtime
   checkpoint/snapshot.cpp
   checkpoint/step_folders.cpp
   data/corpus.cpp
+  data/headerless_format.cpp
   data/loader.cpp
+  data/mismatches.cpp
+  data/numpy_format.cpp
   data/paths.cpp
   data/records.cpp
+  data/shards.cpp
   data/text_encoder.cpp
   data/text_reader.cpp
   data/token_file.cpp
   data/token_formats.cpp
   data/token_writer.cpp
+  data/watched_file.cpp
   execution/channels.cpp
   execution/engine.cpp
   execution/executor.cpp

@@ -25,6 +25,14 @@ std::string format_bytes(std::int64_t bytes) {
   return scaled(static_cast<double>(bytes), 1024, {" B", " KiB", " MiB", " GiB", " TiB"});
 }
 
+std::string format_bytes_up(std::int64_t bytes) {
+  // Each try adds less than one unit of the last digit that is shown.
+  for (std::int64_t tried = bytes;; tried += tried / 2048 + 1) {
+    std::string text = format_bytes(tried);
+    if (parse_bytes(text).value_or(bytes) >= bytes) return text;
+  }
+}
+
 std::string format_count(double count) { return scaled(count, 1000, {"", "k", "M", "B", "T"}); }
 
 std::string format_seconds(double seconds) {

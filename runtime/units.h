@@ -9,9 +9,11 @@
 namespace stagecraft {
 
 std::string format_bytes(std::int64_t bytes);  // "1.42 GiB"
-std::string format_count(double count);        // "124M"
-std::string format_seconds(double seconds);    // "38.2 ms", "4m05s"
-std::string format_lifespan(double seconds);   // "11.5 days", "2.7 years"
+// Rounded up, so that a size that is suggested to the user is enough when it is typed back.
+std::string format_bytes_up(std::int64_t bytes);
+std::string format_count(double count);       // "124M"
+std::string format_seconds(double seconds);   // "38.2 ms", "4m05s"
+std::string format_lifespan(double seconds);  // "11.5 days", "2.7 years"
 
 // "1500000", "1.5e6", "1.5 MB" or "2GiB". None if it is no such thing.
 std::optional<std::int64_t> parse_bytes(std::string_view text);

@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 
+#include "launch/data_flags.h"
 #include "runtime/data/paths.h"
 #include "scheduler/schedules.h"
 
@@ -24,6 +25,7 @@ void TrainOptions::declare(Flags& flags) {
   flags.section("Data");
   flags.add("--data", &data.paths, "text, JSONL or token files, patterns for them, or `synthetic`");
   flags.add("--text-field", &data.text_field, "the field of a JSONL record that has its text");
+  declare_token_type(flags, &data.token_type);
   flags.add("--no-shuffle", &no_shuffle, "take the samples in the data's order");
   flags.add("--val-data", &data.validation_paths, "data for the validation loss");
   flags.add("--val-fraction", &data.validation_fraction, "or hold out this share of --data's end")
@@ -140,6 +142,7 @@ JobRequest TrainOptions::job_for(const ModelChoice& choice) const {
                  .measure = balance == "measured" ? Measure::yes : Measure::no,
                  .profile_path = profile_path};
   job.data.tokenizer = choice.tokenizer;
+  job.data.bytes_are_tokens = model.chooses_bytes();
   job.data.shuffle = !no_shuffle;
   job.layout.recompute = memory.recompute().resolve();
   if (optimizer_sync == "post-validate") job.layout.sync = OptimizerSync::post_validate;

@@ -15,10 +15,16 @@ namespace stagecraft {
 inline constexpr const char* kFolderConfigName = "config.json";
 inline constexpr const char* kFolderWeightsName = "model.safetensors";
 inline constexpr const char* kFolderIndexName = "model.safetensors.index.json";
+// In an export's config.json, where they differ from what another folder is taken to have.
+inline constexpr const char* kUsualSeqField = "stagecraft_seq";
+inline constexpr const char* kContextField = "stagecraft_context";
+inline constexpr std::int64_t kLongestUsualSeq = 2048;  // where the limit may be 131072
 
 struct FolderConfig {
   ModelConfig config;
   std::vector<std::string> notices;  // settings that are ignored, such as dropout
+  std::int64_t usual_seq = 0;  // that of the run that exported it, or else one that suits the model
+  std::int64_t context = 0;    // the positions that its weights have been trained on
 };
 
 FolderConfig read_folder_config(const std::string& folder);

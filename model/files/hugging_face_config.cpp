@@ -26,6 +26,12 @@ class Fields {
     return {path_, value, fmt::format("{}.", key)};
   }
 
+  Fields without(std::initializer_list<const char*> keys) const {
+    Fields rest = *this;
+    for (const char* key : keys) rest.json_.erase(key);
+    return rest;
+  }
+
   std::int64_t whole(const char* key, std::int64_t fallback, std::int64_t least,
                      std::int64_t most) const {
     const Json value = get(key, fallback);
@@ -114,6 +120,7 @@ Rope read_rope(const Fields& fields, std::int64_t positions) {
   fields.require("rope_interleaved", {false});
   fields.require("partial_rotary_factor", {1});
   own.require("partial_rotary_factor", {1});
+  own.require("full_attention", {nullptr});  // settings for each kind of layer
 
   Rope rope{.theta = own.number("rope_theta", fields.number("rope_theta", 10000, 1), 1)};
   const Json type =
@@ -149,6 +156,14 @@ FolderConfig read_llama(const Fields& fields, bool mistral) {
   config.tied = fields.truth("tie_word_embeddings", false);
   config.norm_epsilon = static_cast<float>(fields.number("rms_norm_eps", 1e-6));
   config.rope = read_rope(fields, config.positions);
+  if (fields.has("rope_parameters") && (fields.has("rope_theta") || fields.has("rope_scaling")) &&
+      read_rope(fields.without({"rope_parameters"}), config.positions) !=
+          read_rope(fields.without({"rope_scaling"}), config.positions)) {
+    result.notices.push_back(fmt::format(
+        "rope_parameters disagrees with rope_theta or rope_scaling; as in transformers 5, theta is "
+        "{} and the factor is {}",
+        config.rope.theta, config.rope.factor));
+  }
   if (fields.has("pad_token_id")) {  // PyTorch counts a negative one from the end
     const std::int64_t token = fields.whole("pad_token_id", 0, -config.vocab, config.vocab - 1);
     config.padding_token = (token + config.vocab) % config.vocab;
@@ -165,6 +180,21 @@ FolderConfig read_llama(const Fields& fields, bool mistral) {
   return result;
 }
 
+// Files beside config.json that decide which weights transformers loads.
+void check_other_files(const std::filesystem::path& folder, FolderConfig& result) {
+  if (exists(folder / "adapter_config.json")) {
+    throw std::invalid_argument(fmt::format(
+        "'{}' has an adapter_config.json, but adapters are not applied; save the model after "
+        "PEFT's merge_and_unload, or move the adapter's files away to use the base model",
+        folder.string()));
+  }
+  if (exists(folder / kFolderWeightsName) && exists(folder / kFolderIndexName)) {
+    result.notices.push_back(fmt::format(
+        "the folder has both {0} and an index of shards; as in transformers, {0} is read",
+        kFolderWeightsName));
+  }
+}
+
 }  // namespace
 
 FolderConfig read_folder_config(const std::string& folder) {
@@ -173,6 +203,9 @@ FolderConfig read_folder_config(const std::string& folder) {
   const Json type = fields.require("model_type", {"gpt2", "llama", "mistral"});
   fields.require("add_cross_attention", {false});
   fields.require("is_causal", {true});
+  fields.require("transformers_weights",
+                 {exists(std::filesystem::path(folder) / kFolderWeightsName) ? kFolderWeightsName
+                                                                             : kFolderIndexName});
   fields.require("pruned_heads", {Json::object()});
   if (fields.has("quantization_config")) {
     fields.refuse("quantization_config", fields.get("quantization_config", {}),
@@ -184,6 +217,16 @@ FolderConfig read_folder_config(const std::string& folder) {
         fmt::format("the custom code that auto_map names is ignored: this is the standard {} model",
                     type.dump()));
   }
+  for (const Json& kind : fields.get("architectures", Json::array())) {
+    const std::string name = kind.is_string() ? kind.get<std::string>() : "";
+    if (name.find("For") == std::string::npos || name.ends_with("ForCausalLM")) continue;
+    result.notices.push_back(fmt::format(
+        "the folder is a {:.80}, whose own head is ignored: it is read as a language model", name));
+  }
+  check_other_files(folder, result);
+  const std::int64_t positions = result.config.positions;
+  result.usual_seq = std::min(positions, fields.count(kUsualSeqField, kLongestUsualSeq));
+  result.context = std::min(positions, fields.count(kContextField, positions));
   return result;
 }
 

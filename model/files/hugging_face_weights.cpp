@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include <array>
 #include <filesystem>
 #include <set>
 
@@ -31,12 +32,19 @@ std::set<std::string> weight_files(const fs::path& folder) {
   return files;
 }
 
-// A model that was saved without its head has no prefix on its names.
+// A model that was saved without its head has no prefix on its names. torch.compile, DDP, FSDP and
+// activation checkpointing each put a name of their own around the modules that they wrap.
 std::string unprefixed(std::string_view name) {
-  for (const std::string_view prefix : {"transformer.", "model."}) {
-    if (name.starts_with(prefix)) return std::string(name.substr(prefix.size()));
+  constexpr std::array kWrappers = {"_orig_mod", "module", "_fsdp_wrapped_module",
+                                    "_checkpoint_wrapped_module", "_forward_module"};
+  std::string plain;
+  for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.')) {
+    const std::string_view part = name.substr(0, dot);
+    const bool is_prefix = plain.empty() && (part == "transformer" || part == "model");
+    if (!is_prefix && std::ranges::count(kWrappers, part) == 0) plain += name.substr(0, dot + 1);
+    name.remove_prefix(dot + 1);
   }
-  return std::string(name);
+  return plain.append(name);
 }
 
 class FolderWeights final : public WeightSource {
@@ -48,7 +56,12 @@ class FolderWeights final : public WeightSource {
     for (const std::string& name : weight_files(folder)) {
       files_.emplace_back((fs::path(folder) / name).string());
       for (auto& [key, tensor] : read_safetensors(files_.back())) {
-        tensors_[unprefixed(key)] = std::move(tensor);
+        const auto [place, is_new] = tensors_.emplace(unprefixed(key), tensor);
+        if (is_new || place->second.bytes == tensor.bytes) continue;
+        throw std::invalid_argument(
+            fmt::format("'{}' holds the tensor {} twice, with different values; save the model "
+                        "again into an empty folder",
+                        folder, place->first));
       }
     }
     // A tied folder may store its table under either name, or both.

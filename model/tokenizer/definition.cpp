@@ -1,6 +1,7 @@
 #include "model/tokenizer/definition.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <sstream>
 
@@ -60,8 +61,7 @@ struct Field {
 };
 
 template <typename Use>
-void with_file(const fs::path& path, const Use& use) {
-  const Json json = read_json_object(path);
+void with_json(const Json& json, const fs::path& path, const Use& use) {
   try {
     use(Field{json, ""});
   } catch (const std::invalid_argument& error) {
@@ -70,6 +70,11 @@ void with_file(const fs::path& path, const Use& use) {
         "files with another tool",
         path.string(), error.what()));
   }
+}
+
+template <typename Use>
+void with_file(const fs::path& path, const Use& use) {
+  with_json(read_json_object(path), path, use);
 }
 
 // The members of a "Sequence", however nested, or else the part itself.
@@ -186,6 +191,7 @@ void read_tokenizer_json(const Field& root, Definition& definition) {
   for (const Field& part : parts_of(root["normalizer"], "normalizers"))
     part["type"].refuse("absent, since text is not normalised");
   definition.steps = read_steps(root["pre_tokenizer"]);
+  definition.is_bare_byte_level = root["pre_tokenizer"]["type"].value == "ByteLevel";
   for (const Field& part : parts_of(root["decoder"], "decoders"))
     part["type"].require_unset_or("ByteLevel");
   for (const Field& token : root["added_tokens"].elements())
@@ -211,38 +217,143 @@ void read_merges_txt(const fs::path& path, BpeDefinition& bpe) {
   }
 }
 
-// What tokenizer.json would otherwise say is spread over the files of settings.
-void read_pair_settings(const Field& settings, Definition& definition) {
-  if (const Field kind = settings["tokenizer_class"]; kind.value != "GPT2TokenizerFast")
-    kind.require_unset_or("GPT2Tokenizer");
-  definition.steps[0].adds_space |= settings["add_prefix_space"].flag();
-  definition.adds_begin |= settings["add_bos_token"].flag();
-  definition.adds_end |= settings["add_eos_token"].flag();
-  const Field by_id = settings["added_tokens_decoder"];
-  for (const auto& [key, token] : by_id.value.items()) {
-    const Json id = Json::parse(key, nullptr, /*allow_exceptions=*/false);
-    definition.added.push_back(added_token(by_id[key], Field{id, by_id[key].name}.id()));
-  }
-  std::vector<Field> specials = settings["additional_special_tokens"].elements();
-  for (const char* key : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
-    if (settings[key].given()) specials.push_back(settings[key]);
-  }
-  for (const Field& token : specials) definition.added.push_back(added_token(token, std::nullopt));
-}
-
 void read_pair(const fs::path& folder, Definition& definition) {
   with_file(folder / "vocab.json", [&](const Field& root) { read_vocab(root, definition.bpe); });
   read_merges_txt(folder / "merges.txt", definition.bpe);
   definition.steps = {{kGpt2Pattern}};
 }
 
-void add_default_tokens(const fs::path& folder, Definition& definition) {
-  if (is_there(folder / "added_tokens.json")) {
+constexpr std::array kRoles = {"bos_token", "eos_token", "unk_token", "sep_token",
+                               "pad_token", "cls_token", "mask_token"};
+
+bool has_added(const Definition& definition, const std::string& content) {
+  return std::ranges::count(definition.added, content, &AddedToken::content) > 0;
+}
+
+// In transformers' order, which decides the ids of those that are new.
+void read_special_tokens(const Field& settings, Definition& definition) {
+  const auto add = [&](const Field& token) {
+    definition.added.push_back(added_token(token, std::nullopt));
+    definition.added.back().normalized = token.value.is_object() && token["normalized"].flag();
+    return definition.added.back().content;
+  };
+  for (const std::string key : kRoles) {
+    if (!settings[key].given()) continue;
+    const std::string content = add(settings[key]);
+    if (key == "bos_token") definition.begin_token = content;
+    if (key == "eos_token") definition.end_token = content;
+  }
+  for (const Field& token : settings["additional_special_tokens"].elements()) add(token);
+  const Field extra = settings["extra_special_tokens"];  // a list, or an object by role
+  for (const Json& token : extra.value) add({token, extra.name});
+
+  for (const auto& [key, token] : settings.value.items()) {
+    if (!key.ends_with("_token") || !token.is_string() || has_added(definition, token)) continue;
+    definition.notices.push_back(fmt::format(
+        "{:.40} is no added token, and is read as plain text; transformers 5 adds it", key));
+  }
+}
+
+// These take the place of tokenizer.json's entries for the same tokens.
+void read_tokens_by_id(const Field& by_id, Definition& definition) {
+  std::vector<AddedToken> tokens;
+  for (const auto& [key, token] : by_id.value.items()) {
+    const Json id = Json::parse(key, nullptr, /*allow_exceptions=*/false);
+    tokens.push_back(added_token(by_id[key], Field{id, by_id[key].name}.id()));
+  }
+  definition.added.insert(definition.added.begin(), tokens.begin(), tokens.end());
+}
+
+// Beside tokenizer.json, whose own settings these may contradict. docs/data.md has the cases.
+void reconcile_settings(const Field& settings, Definition& definition) {
+  const auto note = [&](const std::string& text) { definition.notices.push_back(text); };
+  const std::string kind =
+      settings["tokenizer_class"].given() ? settings["tokenizer_class"].text() : "";
+  const bool is_gpt2 = kind.starts_with("GPT2Tokenizer");
+  const bool is_generic = kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend";
+  SplitStep& last = definition.steps.back();
+  const bool fits_gpt2 =
+      definition.is_bare_byte_level && !last.pattern.empty() && !definition.bpe.ignore_merges;
+  if (!kind.empty() && !is_generic && !(is_gpt2 && fits_gpt2)) {
+    note(fmt::format(
+        "text is split as tokenizer.json says; transformers may apply the rules of {:.40} instead",
+        kind));
+  }
+
+  const Field space = settings["add_prefix_space"];
+  if (space.flag() != last.adds_space) {
+    if (definition.is_bare_byte_level && (space.given() || is_gpt2)) last.adds_space = space.flag();
+    if (!is_gpt2 || !definition.is_bare_byte_level) {
+      note(
+          fmt::format("tokenizer.json and tokenizer_config.json disagree on add_prefix_space, "
+                      "which is taken as {}",
+                      last.adds_space));
+    }
+  }
+  for (const auto& [key, ids] : {std::pair("add_bos_token", &definition.prefix),
+                                 std::pair("add_eos_token", &definition.suffix)}) {
+    if (settings[key].flag(!ids->empty()) == !ids->empty()) continue;
+    note(fmt::format("{} is {}, but tokenizer.json's post_processor says otherwise and is followed",
+                     key, settings[key].flag()));
+  }
+}
+
+// Beside vocab.json, they say what tokenizer.json would.
+void read_pair_settings(const Field& settings, Definition& definition) {
+  if (const Field kind = settings["tokenizer_class"]; kind.value != "GPT2TokenizerFast")
+    kind.require_unset_or("GPT2Tokenizer");
+  definition.steps[0].adds_space = settings["add_prefix_space"].flag();
+  definition.adds_begin = settings["add_bos_token"].flag();
+  definition.adds_end = settings["add_eos_token"].flag();
+}
+
+// As in transformers, the two older files count only where tokenizer_config.json does not list the
+// added tokens, and special_tokens_map.json then overrides it.
+void read_settings(const fs::path& folder, bool is_pair, Definition& definition) {
+  fs::path path = folder / "tokenizer_config.json";
+  const bool has_config = is_there(path);
+  Json json = has_config ? read_json_object(path) : Json::object();
+  const bool lists_tokens = json.contains("added_tokens_decoder");
+  if (const fs::path map = folder / "special_tokens_map.json"; !lists_tokens && is_there(map)) {
+    Json overrides = read_json_object(map);
+    if (Json& more = overrides["additional_special_tokens"]; more.is_null()) {
+      overrides.erase("additional_special_tokens");
+    } else if (const Json& own = json["additional_special_tokens"];
+               more.is_array() && own.is_array()) {
+      more.insert(more.begin(), own.begin(), own.end());
+    }
+    json.update(overrides);
+    path = has_config ? path.string() + "' or '" + map.string() : map.string();
+  }
+  if (!lists_tokens && is_there(folder / "added_tokens.json")) {
+    const auto is_special = [&](const std::string& token) {
+      const Json& more = json["additional_special_tokens"];
+      return std::find(more.begin(), more.end(), token) != more.end() ||
+             std::ranges::any_of(kRoles, [&](const char* key) { return json[key] == token; });
+    };
     with_file(folder / "added_tokens.json", [&](const Field& root) {
       for (const auto& [token, id] : root.value.items())
-        definition.added.push_back({.content = token, .id = root[token].id(), .normalized = true});
+        definition.added.push_back(
+            {.content = token, .id = root[token].id(), .normalized = !is_special(token)});
     });
   }
+  with_json(json, path, [&](const Field& settings) {
+    settings["split_special_tokens"].require_unset_or(false);
+    settings["fast_tokenizer_files"].require_unset_or(Json::array());
+    settings["fix_mistral_regex"].require_unset_or(false);
+    read_tokens_by_id(settings["added_tokens_decoder"], definition);
+    read_special_tokens(settings, definition);
+    if (is_pair) {
+      read_pair_settings(settings, definition);
+    } else if (has_config) {
+      reconcile_settings(settings, definition);
+    }
+    if (settings["auto_map"].given())
+      definition.notices.emplace_back("the custom code that auto_map names is ignored");
+  });
+}
+
+void add_default_token(Definition& definition) {
   const std::string usual = "<|endoftext|>";
   if (std::ranges::any_of(definition.bpe.vocab,
                           [&](const auto& entry) { return entry.first == usual; })) {
@@ -272,18 +383,10 @@ Definition read_definition(const std::string& path) {
     with_file(is_folder ? folder / "tokenizer.json" : fs::path(path),
               [&](const Field& root) { read_tokenizer_json(root, definition); });
   }
-  for (const char* name : {"special_tokens_map.json", "tokenizer_config.json"}) {
-    if (!is_there(folder / name)) continue;
-    with_file(folder / name, [&](const Field& settings) {
-      settings["split_special_tokens"].require_unset_or(false);
-      if (const Field token = settings["bos_token"]; token.given())
-        definition.begin_token = added_token(token, std::nullopt).content;
-      if (const Field token = settings["eos_token"]; token.given())
-        definition.end_token = added_token(token, std::nullopt).content;
-      if (is_pair) read_pair_settings(settings, definition);
-    });
-  }
-  if (is_pair) add_default_tokens(folder, definition);
+  read_settings(folder, is_pair, definition);
+  if (is_pair) add_default_token(definition);
+  for (std::string& notice : definition.notices)
+    notice = fmt::format("in the tokenizer '{}', {}", path, notice);
   return definition;
 }
 

@@ -45,8 +45,10 @@ struct Definition {
   std::vector<std::int32_t> suffix;
   std::optional<std::string> begin_token;
   std::optional<std::string> end_token;
-  bool adds_begin = false;  // to the prefix
-  bool adds_end = false;    // to the suffix
+  bool adds_begin = false;         // to the prefix
+  bool adds_end = false;           // to the suffix
+  bool is_bare_byte_level = true;  // the pre-tokenizer is ByteLevel, and in no Sequence
+  std::vector<std::string> notices;
 };
 
 // Throws std::invalid_argument for a damaged file, and for a setting that would give other ids.

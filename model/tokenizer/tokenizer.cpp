@@ -1,6 +1,7 @@
 #include "model/tokenizer/tokenizer.h"
 
 #include <fmt/core.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -34,6 +35,7 @@ struct Tokenizer::Parts {
   std::optional<std::int32_t> end;
   Ids prefix;
   Ids suffix;
+  std::vector<std::string> notices;
 };
 
 Tokenizer::Parts::Parts(Definition definition)
@@ -41,7 +43,8 @@ Tokenizer::Parts::Parts(Definition definition)
       splitter(definition.steps),
       bytes(bpe.tokens()),
       prefix(definition.prefix),
-      suffix(definition.suffix) {
+      suffix(definition.suffix),
+      notices(definition.notices) {
   add_tokens(definition);
   begin = role(definition.begin_token, "<|begin_of_text|>");
   end = role(definition.end_token, "<|end_of_text|>");
@@ -104,11 +107,24 @@ Tokenizer::Tokenizer(const std::string& path) {
 }
 
 std::int64_t Tokenizer::size() const { return std::ssize(parts_->bytes); }
+
+TokenizerDigest Tokenizer::digest(std::int64_t most_tokens) const {
+  TokenizerDigest digest{.size = static_cast<std::int32_t>(std::min(size(), most_tokens))};
+  for (std::int32_t id = 0; id < size(); ++id) {
+    const std::string& token = parts_->bytes[id];
+    const std::uint64_t hash = XXH3_64bits_withSeed(token.data(), token.size(), id);
+    if (id < std::ssize(parts_->bpe.tokens())) digest.vocabulary += hash;
+    if (id < digest.size) digest.all += hash;
+  }
+  return digest;
+}
+
 std::optional<std::int32_t> Tokenizer::id_of(std::string_view token) const {
   return parts_->id_of(token);
 }
 std::optional<std::int32_t> Tokenizer::begin_of_text() const { return parts_->begin; }
 std::optional<std::int32_t> Tokenizer::end_of_text() const { return parts_->end; }
+const std::vector<std::string>& Tokenizer::notices() const { return parts_->notices; }
 const Tokenizer::Ids& Tokenizer::prefix() const { return parts_->prefix; }
 const Tokenizer::Ids& Tokenizer::suffix() const { return parts_->suffix; }
 

@@ -10,6 +10,15 @@
 
 namespace stagecraft {
 
+// Hashes of which text each id stands for. Token files store them.
+struct TokenizerDigest {
+  std::uint64_t vocabulary = 0;  // of the tokens that merges make
+  std::uint64_t all = 0;         // of the first `size` tokens, added ones included
+  std::int32_t size = 0;
+
+  bool operator==(const TokenizerDigest&) const = default;
+};
+
 // Byte-level BPE, with the ids of Hugging Face's `tokenizers`. Any number of threads may use one at
 // once, and copies share their tables. Bad input throws std::invalid_argument.
 class Tokenizer {
@@ -21,9 +30,14 @@ class Tokenizer {
 
   // The largest id, plus one.
   std::int64_t size() const;
+  // Of at most `most_tokens` tokens.
+  TokenizerDigest digest(std::int64_t most_tokens) const;
   std::optional<std::int32_t> id_of(std::string_view token) const;
   std::optional<std::int32_t> begin_of_text() const;
   std::optional<std::int32_t> end_of_text() const;
+
+  // Where the files disagree, so that the versions of transformers read them differently.
+  const std::vector<std::string>& notices() const;
 
   // A whole document in UTF-8: `prefix`, its own ids, and `suffix`.
   Ids encode(std::string_view text) const;

@@ -1,153 +1,169 @@
 #include "runtime/checkpoint/companions.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <filesystem>
 
+#include "model/files/generation_config.h"
 #include "model/files/hugging_face.h"
-#include "model/files/json_file.h"
 #include "model/files/mapped_file.h"
+#include "model/files/text_file.h"
 #include "model/tokenizer/tokenizer.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/step_folders.h"
+#include "runtime/units.h"
 
 namespace stagecraft {
 namespace {
 
-using Json = nlohmann::json;
+namespace fs = std::filesystem;
 
-constexpr const char* kGenerationConfigName = "generation_config.json";
 constexpr std::array kModelFiles = {kFolderConfigName, kGenerationConfigName};
 constexpr std::array kTokenizerFiles = {
     "tokenizer.json",        "vocab.json",        "merges.txt",          "tokenizer.model",
-    "tokenizer_config.json", "added_tokens.json", "chat_template.jinja", "special_tokens_map.json"};
+    "tokenizer_config.json", "added_tokens.json", "chat_template.jinja", "special_tokens_map.json",
+    "chat_template.json"};
+constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 
-// As it was written, and not as the nearest double: 1e-05.
-double shortest(float value) { return std::stod(fmt::format("{}", value)); }
+// Every rank holds the companions in memory, and every checkpoint has a copy.
+constexpr std::int64_t kMostOtherBytes = std::int64_t{128} << 20;
+constexpr std::size_t kMostFiles = 1000;
 
-Json gpt2_config(const ModelConfig& config) {
-  return {{"model_type", "gpt2"},
-          {"n_layer", config.blocks},
-          {"n_embd", config.hidden},
-          {"n_head", config.heads},
-          {"n_inner", config.inner},
-          {"n_positions", config.positions},
-          {"vocab_size", config.vocab},
-          {"layer_norm_epsilon", shortest(config.norm_epsilon)},
-          {"activation_function", "gelu_new"},
-          {"attn_pdrop", 0.0},
-          {"embd_pdrop", 0.0},
-          {"resid_pdrop", 0.0}};
+bool is_tokenizers(std::string_view path) {
+  return std::ranges::count(kTokenizerFiles, path) > 0 || path.starts_with(kTemplatesFolder);
 }
 
-// In the spelling of transformers 4, which version 5 and most other programs read too.
-Json rope_scaling(const Rope& rope) {
-  if (rope.factor == 1) return nullptr;
-  if (rope.original_positions == 0) return {{"rope_type", "linear"}, {"factor", rope.factor}};
-  return {{"rope_type", "llama3"},
-          {"factor", rope.factor},
-          {"low_freq_factor", rope.low_turns},
-          {"high_freq_factor", rope.high_turns},
-          {"original_max_position_embeddings", rope.original_positions}};
+// Weights and optimizer state in any format, which training makes stale.
+bool is_weights(const fs::path& path) {
+  constexpr std::array kEndings = {".safetensors", ".bin",  ".pt",     ".pth",       ".ckpt",
+                                   ".distcp",      ".gguf", ".onnx",   ".onnx_data", ".h5",
+                                   ".msgpack",     ".ot",   ".tflite", ".index.json"};
+  const std::string name = path.filename();
+  return name != "training_args.bin" &&
+         std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
-Json llama_config(const ModelConfig& config) {
-  return {{"model_type", "llama"},
-          {"num_hidden_layers", config.blocks},
-          {"hidden_size", config.hidden},
-          {"num_attention_heads", config.heads},
-          {"num_key_value_heads", config.kv_heads()},
-          {"head_dim", config.head_size()},
-          {"intermediate_size", config.inner},
-          {"max_position_embeddings", config.positions},
-          {"vocab_size", config.vocab},
-          {"rms_norm_eps", shortest(config.norm_epsilon)},
-          {"hidden_act", "silu"},
-          {"rope_theta", config.rope.theta},
-          {"rope_scaling", rope_scaling(config.rope)},
-          {"pad_token_id", config.padding_token < 0 ? Json() : Json(config.padding_token)}};
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code ignored;
+  std::vector<fs::path> entries(fs::directory_iterator(folder, ignored), {});
+  std::ranges::sort(entries);
+  return entries;
 }
 
-Json parsed(const Companions& companions, const char* name) {
-  const auto found = companions.find(name);
-  if (found == companions.end()) return Json::object();
-  return parse_json_object(found->second, name);
+// A subfolder that has weights is another model, or a run.
+bool is_part_of_model(const fs::path& subfolder) {
+  return !subfolder.filename().string().starts_with('.') && !is_symlink(subfolder) &&
+         std::ranges::none_of(entries_of(subfolder), is_weights) && saved_steps(subfolder).empty();
+}
+
+struct Listing {
+  std::vector<std::string> kept;  // paths from the folder
+  std::vector<std::string> left_out;
+};
+
+// Breadth first, so that the limits leave out the deepest files.
+Listing list_folder(const fs::path& folder) {
+  Listing listing;
+  std::int64_t room = kMostOtherBytes;
+  std::vector<fs::path> folders = {""};
+  for (std::size_t next = 0; next < folders.size() && listing.left_out.size() < kMostFiles;
+       ++next) {
+    for (const fs::path& entry : entries_of(folder / folders[next])) {
+      const std::string name = entry.filename();
+      const std::string path = folders[next] / name;
+      std::error_code ignored;
+      if (is_directory(entry, ignored) && is_part_of_model(entry)) folders.emplace_back(path);
+      if (!is_regular_file(entry, ignored) || is_weights(entry) || name == ".git" ||
+          name.starts_with(".stagecraft")) {
+        continue;
+      }
+      const auto size = is_companion(path) ? 0 : static_cast<std::int64_t>(file_size(entry));
+      const bool fits = is_companion(path) || (size <= room && listing.kept.size() < kMostFiles);
+      (fits ? listing.kept : listing.left_out).push_back(path);
+      if (fits) room -= size;
+    }
+  }
+  return listing;
+}
+
+// Percent-encoded, so that it is one name in plain ASCII, and not the manifest's.
+std::string stored_name(std::string_view path) {
+  std::string name;
+  for (const char letter : path) {
+    const bool is_plain = letter >= ' ' && letter <= '~' && letter != '/' && letter != '%' &&
+                          (letter != '.' || path != kManifestName);
+    name += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", letter & 0xff);
+  }
+  return name;
+}
+
+// By their paths in a model's folder, with the place of each on the disk.
+std::map<std::string, fs::path> files_of(const fs::path& folder) {
+  std::map<std::string, fs::path> files;
+  if (exists(folder / "rank-00000.safetensors") && exists(folder / kManifestName)) {
+    const Checkpoint checkpoint(folder);
+    for (const auto& [name, checksum] : checkpoint.manifest().companions)
+      files[companion_path(name)] = folder / fs::path(name).filename();
+  } else {
+    for (const std::string& path : list_folder(folder).kept) files[path] = folder / path;
+  }
+  return files;
 }
 
 }  // namespace
+
+std::string companion_path(std::string_view name) {
+  std::string decoded;
+  for (std::size_t place = 0; place < name.size(); ++place) {
+    auto letter = static_cast<unsigned char>(name[place]);
+    if (letter == '%' && place + 2 < name.size()) {
+      std::from_chars(&name[place + 1], &name[place + 2] + 1, letter, 16);
+      place += 2;
+    }
+    if (letter != 0) decoded += static_cast<char>(letter);
+  }
+  return (fs::path("/") / decoded).lexically_normal().relative_path();
+}
 
 bool is_companion(std::string_view name) {
   return std::ranges::count(kModelFiles, name) + std::ranges::count(kTokenizerFiles, name) > 0;
 }
 
 Companions read_companions(const std::string& folder, const std::string& tokenizer) {
-  namespace fs = std::filesystem;
-  std::vector<std::string> paths;
-  if (!tokenizer.empty()) paths = tokenizer_files(tokenizer);
-  for (const char* name : kModelFiles) {
-    if (!folder.empty() && exists(fs::path(folder) / name))
-      paths.push_back(fs::path(folder) / name);
+  std::map<std::string, fs::path> files;
+  if (!folder.empty()) files = files_of(folder);
+  if (!folder.empty() && (!tokenizer.empty() || !tokenizer_files(folder).empty()))
+    std::erase_if(files, [](const auto& file) { return is_tokenizers(file.first); });
+  if (!tokenizer.empty()) {
+    for (const std::string& path : tokenizer_files(tokenizer))
+      files[path == tokenizer ? "tokenizer.json" : fs::path(path).filename()] = path;
+  }
+  if (fs::is_directory(tokenizer)) {
+    for (const auto& [path, place] : files_of(tokenizer)) {
+      if (is_tokenizers(path)) files[path] = place;
+    }
   }
   Companions companions;
-  for (const std::string& path : paths) {
-    const std::string name = path == tokenizer ? "tokenizer.json" : fs::path(path).filename();
-    // Text comes out as plain UTF-8, which is all that transformers reads.
-    companions[name] =
-        name == "tokenizer.model" ? std::string(MappedFile(path).bytes()) : read_text_file(path);
+  for (const auto& [path, place] : files) {
+    // Settings come out as plain UTF-8, which is all that transformers reads.
+    const bool is_text = is_companion(path) && path != "tokenizer.model";
+    companions[stored_name(path)] =
+        is_text ? read_text_file(place) : std::string(MappedFile(place).bytes());
   }
   return companions;
 }
 
-std::string new_config(const ModelConfig& config, std::optional<std::int32_t> begin_of_text,
-                       std::optional<std::int32_t> end_of_text) {
-  Json json = config.is_llama() ? llama_config(config) : gpt2_config(config);
-  json["bos_token_id"] = begin_of_text ? Json(*begin_of_text) : Json();
-  json["eos_token_id"] = end_of_text ? Json(*end_of_text) : Json();
-  return json.dump();
-}
-
-std::string exported_config(const std::string& original, const ModelConfig& config, DType dtype) {
-  Json json = parse_json_object(original, kFolderConfigName);
-  const char* llama = json["model_type"] == "mistral" ? "MistralForCausalLM" : "LlamaForCausalLM";
-  json["architectures"] = Json::array({config.is_llama() ? llama : "GPT2LMHeadModel"});
-  json["tie_word_embeddings"] = config.tied;
-  json["torch_dtype"] = json["dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
-  json.erase("auto_map");  // its code does not come along
-  return json.dump(2) + '\n';
-}
-
-Companions byte_tokenizer() {
-  // Byte-level files spell a printable Latin-1 byte as itself, and the others from U+0100 on.
-  Json vocab;
-  for (int byte = 0, next = 256; byte < 256; ++byte) {
-    const bool printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
-    std::string letter;
-    append_utf8(printable ? byte : next++, letter);
-    vocab[letter] = byte;
-  }
-  const Json bytes = {{"type", "ByteLevel"},
-                      {"add_prefix_space", false},
-                      {"trim_offsets", false},
-                      {"use_regex", true}};
-  const Json tokenizer = {
-      {"version", "1.0"},
-      {"added_tokens", Json::array()},
-      {"pre_tokenizer", bytes},
-      {"decoder", bytes},
-      {"model", {{"type", "BPE"}, {"vocab", vocab}, {"merges", Json::array()}}}};
-  const Json settings = {{"tokenizer_class", "PreTrainedTokenizerFast"}};
-  return {{"tokenizer.json", tokenizer.dump(2) + '\n'},
-          {"tokenizer_config.json", settings.dump(2) + '\n'}};
-}
-
-std::vector<std::int32_t> end_tokens(const Companions& companions) {
-  std::vector<std::int32_t> tokens;
-  for (const char* name : {kGenerationConfigName, kFolderConfigName}) {
-    Json config = parsed(companions, name);
-    for (const Json& token : config["eos_token_id"]) {  // one, or a list
-      if (token.is_number_unsigned()) tokens.push_back(token.get<std::int32_t>());
-    }
-    if (!tokens.empty()) break;
-  }
-  return tokens;
+std::vector<std::string> companion_notices(const std::string& folder) {
+  const std::vector<std::string> left_out = list_folder(folder).left_out;
+  if (left_out.empty()) return {};
+  return {
+      fmt::format("checkpoints and exports go without '{}'{}: they keep at most {} and {} of a "
+                  "folder's other files",
+                  left_out[0], left_out.size() > 1 ? " and others" : "",
+                  format_bytes(kMostOtherBytes), kMostFiles)};
 }
 
 }  // namespace stagecraft

@@ -6,11 +6,13 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <stdexcept>
 
 #include "model/files/hugging_face.h"
 #include "model/files/safetensors.h"
 #include "runtime/checkpoint/durable_file.h"
+#include "runtime/checkpoint/exported_files.h"
 #include "runtime/checkpoint/step_folders.h"
 
 namespace stagecraft {
@@ -78,8 +80,10 @@ class Draft {
     remove(folder_ / kFolderConfigName);
     for (const fs::path& old : model_files_in(folder_)) remove(old);
     std::vector<std::string> names;
-    for (const fs::path& file : model_files_in(path())) {
-      names.push_back(file.filename());
+    for (const fs::path& file : std::set<fs::path>(fs::recursive_directory_iterator(path()), {})) {
+      if (is_directory(file)) continue;
+      names.push_back(file.lexically_relative(path()));
+      create_directories((folder_ / names.back()).parent_path());
       if (names.back() != kFolderConfigName) fs::rename(file, folder_ / names.back());
     }
     fs::rename(path() / kFolderConfigName, folder_ / kFolderConfigName);
@@ -166,6 +170,7 @@ std::vector<std::string> export_model(const Model& model, const WeightSource& we
                     model.parameter_count() * size_of(format.dtype), fmt::join(weight_map, ",\n"));
   }
   for (const auto& [name, contents] : companions) {
+    create_directories((draft.path() / name).parent_path());
     write_durably(draft.path() / name, std::array<std::string_view, 1>{contents});
   }
   return draft.publish();

@@ -8,6 +8,7 @@
 
 #include "model/files/hugging_face.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/companions.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/step_folders.h"
 
@@ -15,8 +16,6 @@ namespace stagecraft {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::int64_t kLongestUsualSeq = 2048;  // where the limit may be 131072
 
 // Other programs write a manifest.json too.
 bool is_checkpoint(const fs::path& folder) {
@@ -80,12 +79,13 @@ SavedModel find_saved_model(const std::string& path) {
   }
   if (is_checkpoint(path)) return refusing_damage([&] { return describe_checkpoint(path); });
   if (exists(fs::path(path) / kFolderConfigName)) {
-    auto [config, notices] = read_folder_config(path);
+    auto [config, notices, usual_seq, context] = read_folder_config(path);
+    std::ranges::move(companion_notices(path), std::back_inserter(notices));
     return {.folder = path,
             .config = config,
             .notices = notices,
-            .usual_seq = std::min(config.positions, kLongestUsualSeq),
-            .context = config.positions};
+            .usual_seq = usual_seq,
+            .context = context};
   }
   const std::vector<std::int64_t> steps = saved_steps(path);
   if (steps.empty()) {

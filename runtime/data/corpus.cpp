@@ -12,6 +12,7 @@
 #include "model/random.h"
 #include "runtime/data/paths.h"
 #include "runtime/data/records.h"
+#include "runtime/data/shards.h"
 
 namespace stagecraft {
 namespace {
@@ -37,7 +38,7 @@ TokenFile encode_in_memory(const std::vector<std::string>& paths, std::int64_t v
     }
     append_tokens(ids, width, bytes);
   });
-  if (notices.empty()) notices = summary.notices;
+  notices.insert(notices.end(), summary.notices.begin(), summary.notices.end());
   const std::string format =
       text.tokenizer.empty() ? kBytes : fmt::format("by the tokenizer '{}'", text.tokenizer);
   return {std::move(bytes), {format, 0, width}};
@@ -52,7 +53,7 @@ void Corpus::Files::add(TokenFile file) {
 }
 
 void Corpus::Files::add_all(const std::vector<std::string>& paths, std::int64_t vocab,
-                            const TextOptions& text) {
+                            const TextOptions& text, std::string_view token_type) {
   std::vector<std::string> waiting;  // a run of files to encode
   std::int64_t encoded_bytes = 0;
   const auto encode_waiting = [&] {
@@ -61,15 +62,16 @@ void Corpus::Files::add_all(const std::vector<std::string>& paths, std::int64_t 
   };
   for (const std::string& path : paths) {
     MappedFile file(path);
-    std::optional<TokenLayout> layout = token_layout(file);
+    std::optional<TokenLayout> layout = token_layout(file, token_type);
+    sources.push_back({path, !layout, layout ? layout->stamp : std::nullopt});
     const TextEncoding encoding = encoding_of(file.bytes());
     if (!layout && text.tokenizer.empty() && encoding.unit_bytes == 1 && !names_records(path)) {
       layout = {kBytes, std::ssize(encoding.mark)};
-      const std::string notice = plain_text_notice(file.bytes(), path);
-      if (notices.empty() && !notice.empty()) notices.push_back(notice);
+      layout->notice = plain_text_notice(file.bytes(), path);
     }
     if (layout) {
       encode_waiting();
+      if (notices.empty() && !layout->notice.empty()) notices.push_back(layout->notice);
       add({std::move(file), *layout, vocab});
       continue;
     }
@@ -86,7 +88,7 @@ void Corpus::Files::add_all(const std::vector<std::string>& paths, std::int64_t 
 }
 
 Corpus Corpus::open(const std::vector<std::string>& paths, std::int64_t vocab, std::uint64_t key,
-                    const TextOptions& text) {
+                    const TextOptions& text, std::string_view token_type) {
   Corpus corpus;
   corpus.vocab_ = vocab;
   corpus.key_ = key;
@@ -100,7 +102,8 @@ Corpus Corpus::open(const std::vector<std::string>& paths, std::int64_t vocab, s
   corpus.name_ = fmt::format("'{}'", names.at(0));
   if (names.size() > 1) corpus.name_ += fmt::format(" with {} more", names.size() - 1);
   auto files = std::make_shared<Files>();
-  files->add_all(names, vocab, text);
+  refuse_stale_shards(names);
+  files->add_all(names, vocab, text, token_type);
   corpus.size_ = files->ends.back();
   corpus.files_ = std::move(files);
 
@@ -120,6 +123,10 @@ std::string Corpus::formats() const {
 
 std::vector<std::string> Corpus::notices() const {
   return files_ ? files_->notices : std::vector<std::string>{};
+}
+
+std::vector<Corpus::Source> Corpus::sources() const {
+  return files_ ? files_->sources : std::vector<Source>{};
 }
 
 std::string Corpus::fingerprint() const {

@@ -14,11 +14,19 @@ namespace stagecraft {
 // A stream of tokens: files one after another, or random ones. Copies share the files.
 class Corpus {
  public:
+  // A file as the user gave it.
+  struct Source {
+    std::string path;
+    bool is_text = false;
+    std::optional<TokenStamp> stamp;
+  };
+
   // The one path "synthetic" gives random tokens, drawn from `key`. Checks the files, and up to a
   // limit their tokens too, so that most bad input shows before a run starts. Token files and bytes
-  // of text are read in place; other text is encoded now, into memory.
+  // of text are read in place; other text is encoded now, into memory. `token_type` is that
+  // of token files with no header, or empty.
   static Corpus open(const std::vector<std::string>& paths, std::int64_t vocab, std::uint64_t key,
-                     const TextOptions& text = {});
+                     const TextOptions& text = {}, std::string_view token_type = "");
 
   std::int64_t size() const { return size_; }
   bool is_synthetic() const { return !files_; }
@@ -27,6 +35,7 @@ class Corpus {
   // Those of its files, as people read them. Not for synthetic data.
   std::string formats() const;
   std::vector<std::string> notices() const;
+  std::vector<Source> sources() const;
   const std::string& name() const { return name_; }
 
   // Changes with the tokens, and not with the files that hold them. Of a large corpus, only some
@@ -34,7 +43,8 @@ class Corpus {
   std::string fingerprint() const;
 
   Corpus part(std::int64_t first, std::int64_t count, const std::string& name) const;
-  // Throws std::invalid_argument for a token outside the vocabulary.
+  // Throws std::invalid_argument for a token outside the vocabulary, and std::runtime_error if a
+  // file that is read in place has changed.
   void read(std::int64_t first, std::span<std::int32_t> out) const;
 
  private:
@@ -43,10 +53,11 @@ class Corpus {
     std::vector<std::int64_t> ends;  // each one's, in tokens from the start of the first
     bool has_bytes = false;
     std::vector<std::string> notices;
+    std::vector<Source> sources;
 
     void add(TokenFile file);
-    void add_all(const std::vector<std::string>& paths, std::int64_t vocab,
-                 const TextOptions& text);
+    void add_all(const std::vector<std::string>& paths, std::int64_t vocab, const TextOptions& text,
+                 std::string_view token_type);
   };
 
   std::shared_ptr<const Files> files_;

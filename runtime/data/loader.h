@@ -28,6 +28,7 @@ class Loader {
   std::int64_t batches() const { return ceil_div(samples_, shape_.samples()); }
 
   // With the replica's part of the batch that starts at this place in the order. Allocates nothing.
+  // Throws as Corpus::read does.
   void fill(std::int64_t place, int replica, Batch& batch);
 
  private:

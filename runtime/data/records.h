@@ -5,15 +5,22 @@
 #include <string>
 #include <string_view>
 
-// JSON Lines: an object on each line, with a document's text in one field.
+// JSON Lines: an object on each line, with a document's text in one field. The JSON is Python's,
+// which may have NaN, Infinity and unpaired surrogates.
 namespace stagecraft {
 
 // By the name's ending. Megatron's users call theirs .json.
 bool names_records(const std::string& path);
 
+struct RecordCounts {
+  std::int64_t skipped = 0;  // whose text is null or NaN
+  std::int64_t mended = 0;   // whose text has half of a surrogate pair, which becomes U+FFFD
+};
+
 // Calls `visit` with each record's text, from whole lines of `path` that start at `first_line`.
 // Blank lines are skipped, and a bad one throws std::invalid_argument.
-void visit_records(std::string_view lines, const std::string& field, const std::string& path,
-                   std::int64_t first_line, const std::function<void(std::string_view)>& visit);
+RecordCounts visit_records(std::string_view lines, const std::string& field,
+                           const std::string& path, std::int64_t first_line,
+                           const std::function<void(std::string_view)>& visit);
 
 }  // namespace stagecraft

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -20,6 +21,11 @@ void append(const Tokenizer::Ids& more, Tokenizer::Ids& ids) {
 
 }  // namespace
 
+struct TextEncoder::Counts {
+  std::int64_t documents = 0;  // that end in the piece
+  RecordCounts records;
+};
+
 // Each thread reads a piece, encodes it, and waits for its turn at the sink. A failure too waits
 // its turn, so the one that is reported is the first in the files.
 class TextEncoder::Run {
@@ -33,7 +39,7 @@ class TextEncoder::Run {
       Task task = take();
       ids.clear();
       attempt(task.failure, [&] {
-        if (task.piece) task.documents = encoder_.append_piece(*task.path, *task.piece, ids);
+        if (task.piece) task.counts = encoder_.append_piece(*task.path, *task.piece, ids);
       });
       going = deliver(task, ids);
     }
@@ -41,7 +47,18 @@ class TextEncoder::Run {
 
   Summary result() const {
     if (failure_) std::rethrow_exception(failure_);
-    return summary_;
+    Summary summary = summary_;
+    if (records_.skipped > 0) {
+      summary.notices.push_back(
+          fmt::format("skipped {} record{} whose text is null or NaN, the first in '{}'",
+                      records_.skipped, records_.skipped == 1 ? "" : "s", *first_skipping_));
+    }
+    if (records_.mended > 0) {
+      summary.notices.push_back(
+          fmt::format("the text of {} record{} has half of a surrogate pair, read as U+FFFD",
+                      records_.mended, records_.mended == 1 ? "" : "s"));
+    }
+    return summary;
   }
 
  private:
@@ -49,7 +66,7 @@ class TextEncoder::Run {
     std::int64_t turn = 0;
     const std::string* path = nullptr;
     std::optional<TextPiece> piece;  // nothing after the last
-    std::int64_t documents = 0;
+    Counts counts;
     std::exception_ptr failure;
   };
 
@@ -90,7 +107,10 @@ class TextEncoder::Run {
     attempt(failure_, [&] {
       if (!task.piece) return;
       sink_(ids, task.piece->bytes_read);
-      summary_.documents += task.documents;
+      summary_.documents += task.counts.documents;
+      if (records_.skipped == 0) first_skipping_ = task.path;
+      records_.skipped += task.counts.records.skipped;
+      records_.mended += task.counts.records.mended;
       if (!task.piece->is_first || !summary_.notices.empty() || encoder_.has_records(*task.path))
         return;
       if (std::string notice = plain_text_notice(task.piece->text, *task.path); !notice.empty())
@@ -114,6 +134,8 @@ class TextEncoder::Run {
   std::condition_variable turn_ended_;
   std::int64_t delivered_ = 0;
   Summary summary_;
+  RecordCounts records_;
+  const std::string* first_skipping_ = nullptr;
   std::exception_ptr failure_;
 };
 
@@ -140,6 +162,11 @@ TextEncoder::TextEncoder(TextOptions options) : options_(std::move(options)) {
   if (options_.separator) after_file_ = separated;
 }
 
+std::optional<TokenizerDigest> TextEncoder::digest() const {
+  if (!tokenizer_) return std::nullopt;
+  return tokenizer_->digest(vocab());
+}
+
 TextEncoder::Summary TextEncoder::encode(const std::vector<std::string>& paths,
                                          const Sink& sink) const {
   Run run(*this, paths, sink);
@@ -149,7 +176,9 @@ TextEncoder::Summary TextEncoder::encode(const std::vector<std::string>& paths,
       helpers.emplace_back([&] { run.work(); });
     run.work();
   }
-  return run.result();
+  Summary summary = run.result();
+  if (tokenizer_) std::ranges::copy(tokenizer_->notices(), std::back_inserter(summary.notices));
+  return summary;
 }
 
 bool TextEncoder::has_records(const std::string& path) const {
@@ -161,13 +190,13 @@ std::size_t TextEncoder::last_cut(const std::string& path, std::string_view text
   return tokenizer_ ? tokenizer_->last_cut(text) : text.size();
 }
 
-std::int64_t TextEncoder::append_piece(const std::string& path, const TextPiece& piece,
-                                       Ids& ids) const {
+TextEncoder::Counts TextEncoder::append_piece(const std::string& path, const TextPiece& piece,
+                                              Ids& ids) const {
   if (!has_records(path)) {
     if (piece.is_first) append(before_, ids);
     append_text(piece.text, ids);
     if (piece.is_last) append(after_file_, ids);
-    return piece.is_last ? 1 : 0;
+    return {.documents = piece.is_last ? 1 : 0};
   }
   if (!after_record_) {
     throw std::invalid_argument(
@@ -175,14 +204,15 @@ std::int64_t TextEncoder::append_piece(const std::string& path, const TextPiece&
                     "'{}'; choose one with `stagecraft tokenize --separator`",
                     options_.tokenizer, path));
   }
-  std::int64_t documents = 0;
-  visit_records(piece.text, options_.field, path, piece.line, [&](std::string_view text) {
-    append(before_, ids);
-    append_text(text, ids);
-    append(*after_record_, ids);
-    ++documents;
-  });
-  return documents;
+  Counts counts;
+  counts.records =
+      visit_records(piece.text, options_.field, path, piece.line, [&](std::string_view text) {
+        append(before_, ids);
+        append_text(text, ids);
+        append(*after_record_, ids);
+        ++counts.documents;
+      });
+  return counts;
 }
 
 void TextEncoder::append_text(std::string_view text, Ids& ids) const {

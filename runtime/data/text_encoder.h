@@ -39,16 +39,18 @@ class TextEncoder {
   explicit TextEncoder(TextOptions options);
 
   std::int64_t vocab() const { return tokenizer_ ? tokenizer_->size() : 256; }
+  // Nothing, for bytes.
+  std::optional<TokenizerDigest> digest() const;
   Summary encode(const std::vector<std::string>& paths, const Sink& sink) const;
 
  private:
   using Ids = Tokenizer::Ids;
   class Run;
+  struct Counts;
 
   bool has_records(const std::string& path) const;
   std::size_t last_cut(const std::string& path, std::string_view text) const;
-  // Returns how many documents end in the piece.
-  std::int64_t append_piece(const std::string& path, const TextPiece& piece, Ids& ids) const;
+  Counts append_piece(const std::string& path, const TextPiece& piece, Ids& ids) const;
   void append_text(std::string_view text, Ids& ids) const;
 
   TextOptions options_;

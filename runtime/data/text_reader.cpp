@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/data/numpy_format.h"
 #include "runtime/data/token_formats.h"
 
 namespace stagecraft {
@@ -61,6 +62,11 @@ std::size_t TextReader::read_block() {
   ended_ = size < block.size();
   block.resize(size);
   if (!std::exchange(started_, true)) refuse_other_formats(block, path_);
+  if (line_ == 1 && text_.empty() && block.starts_with(kNumpyMagic)) {
+    throw std::invalid_argument(fmt::format(
+        "'{}' is a NumPy array, but must be text; if it holds tokens, give it to --data as it is",
+        path_));
+  }
   decoder_.decode(block, text_);
   if (ended_) decoder_.finish();
   return size;

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "model/files/mapped_file.h"
 #include "runtime/data/token_formats.h"
+#include "runtime/data/watched_file.h"
 
 namespace stagecraft {
 
@@ -20,15 +20,16 @@ class TokenFile {
 
   std::int64_t size() const { return (std::ssize(bytes()) - layout_.offset) / layout_.width; }
   const std::string& format() const { return layout_.format; }
-  // Throws std::invalid_argument for a token outside the vocabulary.
+  // Throws std::invalid_argument for a token outside the vocabulary, and std::runtime_error if the
+  // file has changed.
   void read(std::int64_t first, std::span<std::int32_t> out) const;
 
  private:
-  std::string_view bytes() const { return file_ ? file_->bytes() : held_; }
+  std::string_view bytes() const { return file_ ? file_->file().bytes() : held_; }
   // Returns the largest, with a negative one as a huge one.
   std::uint64_t widen(std::int64_t first, std::span<std::int32_t> out) const;
 
-  std::optional<MappedFile> file_;
+  std::optional<WatchedFile> file_;
   std::string held_;
   TokenLayout layout_;
   std::uint64_t vocab_ = 0;

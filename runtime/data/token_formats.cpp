@@ -4,10 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <stdexcept>
 
 #include "model/files/text_file.h"
+#include "runtime/data/headerless_format.h"
+#include "runtime/data/numpy_format.h"
 #include "runtime/data/paths.h"
 
 namespace stagecraft {
@@ -21,6 +22,7 @@ struct LlmcKind {
   int width;
 };
 constexpr std::array kLlmcKinds = {LlmcKind{20240520, 1, 2}, LlmcKind{20240801, 7, 4}};
+constexpr std::string_view kStampMark = "stc1";  // at byte 12, with the version of the stamp
 
 struct OtherFormat {
   std::string_view start;
@@ -31,30 +33,29 @@ struct OtherFormat {
 constexpr const char* kGiveTokens = "give a file of text or tokens";
 constexpr const char* kUnpack = "unpack it first";
 constexpr const char* kExport = "export its text as JSONL";
+constexpr const char* kSaveIds = "load its ids in Python, and write them with `np.save`";
 constexpr std::array kOtherFormats = {
     OtherFormat{"\x8a\xd8\x34\x01", "an llm.c evaluation file", kGiveTokens},
     OtherFormat{"\xc8\xd7\x34\x01", "an llm.c tokenizer", kGiveTokens},
     OtherFormat{"\xc6\xd7\x34\x01", "an llm.c model", kGiveTokens},
     OtherFormat{"MMIDIDX\0"sv, "a Megatron index", "name it NAME.idx, beside its NAME.bin"},
-    OtherFormat{"\x93NUMPY", "a NumPy array",
-                "write it with `astype('uint16').tofile('NAME.bin')`"},
+    OtherFormat{"\x80\x02\x8a\x0a\x6c\xfc", "a PyTorch file", kSaveIds},
+    OtherFormat{"\x80\x04\x95", "a Python pickle", kSaveIds},
+    OtherFormat{"\x80\x05\x95", "a Python pickle", kSaveIds},
+    OtherFormat{"\x89HDF\r\n", "an HDF5 file", kSaveIds},
+    OtherFormat{"GGUF\3\0"sv, "a GGUF model", kGiveTokens},
+    OtherFormat{"SQLite format 3\0"sv, "an SQLite database", kExport},
+    OtherFormat{"\x04\x22\x4d\x18", "compressed with lz4", kUnpack},
     OtherFormat{"\x1f\x8b\x08", "compressed with gzip", kUnpack},
     OtherFormat{"\x28\xb5\x2f\xfd", "compressed with zstd", kUnpack},
     OtherFormat{"\xfd\x37zXZ", "compressed with xz", kUnpack},
     OtherFormat{"BZh91AY&SY", "compressed with bzip2", kUnpack},
-    OtherFormat{"PK\x03\x04", "a zip archive", kUnpack},
+    OtherFormat{"PK\x03\x04", "a zip archive, as .npz and PyTorch files are too",
+                "unpack it first, or write its ids with `np.save`"},
     OtherFormat{"PAR1\x15", "a Parquet file", kExport},
     OtherFormat{"ARROW1\0"sv, "an Arrow file", kExport},
     OtherFormat{"%PDF-", "a PDF document", "save it as plain text"},
     OtherFormat{"version https://git-lfs", "a Git LFS pointer", "fetch it with `git lfs pull`"}};
-
-// Zero, past the end.
-template <typename T>
-T load(std::string_view bytes, std::size_t place) {
-  T value = 0;
-  if (bytes.size() >= place + sizeof value) std::memcpy(&value, bytes.data() + place, sizeof value);
-  return value;
-}
 
 [[noreturn]] void refuse_damaged(const std::string& path, const std::string& what) {
   throw std::invalid_argument(fmt::format("'{}' {}; copy it or make it again", path, what));
@@ -75,7 +76,21 @@ TokenLayout llmc_layout(const MappedFile& file, const LlmcKind& kind) {
                    fmt::format("is an llm.c file of version {}, but its kind is read in version {}",
                                version, kind.version));
   }
-  return {"llm.c", kLlmcHeaderBytes, kind.width};
+  return {"llm.c", kLlmcHeaderBytes, kind.width, /*is_signed=*/false, llmc_stamp(file.bytes())};
+}
+
+// By Megatron's code for it, which stands at this place in the file.
+TokenLayout coded_type(const char* format, const MappedFile& file, std::size_t place) {
+  switch (const int code = load<std::uint8_t>(file.bytes(), place)) {
+    case 1: return {format, 0, 1};
+    case 2: return {format, 0, 1, true};
+    case 3: return {format, 0, 2, true};
+    case 4: return {format, 0, 4, true};
+    case 5: return {format, 0, 8, true};
+    case 8: return {format, 0, 2};
+    default:
+      refuse_damaged(file.path(), fmt::format("has the type {}, which is no integer's", code));
+  }
 }
 
 TokenLayout megatron_type(const MappedFile& index) {
@@ -88,16 +103,7 @@ TokenLayout megatron_type(const MappedFile& index) {
     refuse_damaged(index.path(),
                    fmt::format("is a Megatron index of version {}, but 1 is read", version));
   }
-  switch (const int code = load<std::uint8_t>(bytes, 17)) {
-    case 1: return {"Megatron", 0, 1};
-    case 2: return {"Megatron", 0, 1, true};
-    case 3: return {"Megatron", 0, 2, true};
-    case 4: return {"Megatron", 0, 4, true};
-    case 5: return {"Megatron", 0, 8, true};
-    case 8: return {"Megatron", 0, 2};
-    default:
-      refuse_damaged(index.path(), fmt::format("has the type {}, which is no integer's", code));
-  }
+  return coded_type("Megatron", index, 17);
 }
 
 // Samples run across documents, so the index gives only the type, and proof that the file is whole.
@@ -137,7 +143,7 @@ TokenLayout megatron_layout(const MappedFile& file, const MappedFile& index) {
 
 // Whether the first 1024 bytes are nearly all zero, as a header's are, with another sign of one: a
 // count that fits the size, what is left of a magic number, or tokens from there on.
-bool has_llmc_shape(std::string_view bytes) {
+bool has_llmc_shape(std::string_view bytes, bool may_be_padded) {
   const std::string_view header = bytes.substr(0, kLlmcHeaderBytes);
   if (header.size() < 64 || std::ranges::count(header, '\0') < std::ssize(header) * 7 / 8)
     return false;
@@ -146,82 +152,93 @@ bool has_llmc_shape(std::string_view bytes) {
   const std::string_view next = bytes.substr(header.size(), kLlmcHeaderBytes);
   return (count > 0 && (rest == 2 * count || rest == 4 * count)) ||
          load<std::uint16_t>(bytes, 2) == kLlmcKinds[0].magic >> 16 ||
-         std::ranges::count(next, '\0') <= std::ssize(next) * 7 / 8;
+         (!may_be_padded && std::ranges::count(next, '\0') <= std::ssize(next) * 7 / 8);
 }
 
-// The high half of a 32-bit id is 0 to 3, in vocabularies of up to 262144.
-bool has_wide_tokens(std::string_view start) {
-  const std::size_t pairs = start.size() / 4;
-  std::size_t large_firsts = 0;
-  for (std::size_t pair = 0; pair < pairs; ++pair) {
-    if (load<std::uint16_t>(start, 4 * pair + 2) > 3) return false;
-    large_firsts += load<std::uint16_t>(start, 4 * pair) > 3 ? 1 : 0;
+// lit-gpt's: "LITPKDS", a version, Megatron's code for the type, and a count.
+TokenLayout packed_layout(const MappedFile& file) {
+  constexpr std::int64_t kHeaderBytes = 24;
+  if (const auto version = load<std::uint64_t>(file.bytes(), 7); version != 1) {
+    refuse_damaged(file.path(),
+                   fmt::format("is a lit-gpt file of version {}, but 1 is read", version));
   }
-  return pairs >= 16 && large_firsts > pairs / 2;
+  TokenLayout layout = coded_type("lit-gpt", file, 15);
+  layout.offset = kHeaderBytes;
+  const auto count = load<std::uint64_t>(file.bytes(), 16);
+  if (count > file.bytes().size() || kHeaderBytes + count * layout.width != file.bytes().size()) {
+    refuse_damaged(file.path(),
+                   fmt::format("has {} bytes, but its lit-gpt header counts {} tokens of {} bytes",
+                               file.size(), count, layout.width));
+  }
+  return layout;
 }
 
-bool is_readable(std::string_view start) {
-  const auto is_control = [](unsigned char byte) {
-    return byte < '\t' || (byte > '\r' && byte < ' ');
-  };
-  return start.size() >= 32 && valid_utf8_size(start) + 3 >= start.size() &&
-         std::ranges::none_of(start, is_control);
-}
-
-// Nothing in such a file says what it is, so all else that it could be is ruled out.
-TokenLayout headerless_layout(const MappedFile& file) {
-  const std::string_view start = file.bytes().substr(0, 4096);
-  const auto refuse = [&](const char* what) {
-    return std::invalid_argument(fmt::format(
-        "'{}' has no header or index, so it should hold 16-bit tokens, but {}", file.path(), what));
-  };
-  if (is_readable(start) || !encoding_of(start).mark.empty())
-    throw refuse("it is text; rename it to .txt or .jsonl, or fetch it again");
-  if (file.size() % 2 != 0) throw refuse("its size is odd; copy it or make it again");
-  if (has_wide_tokens(start))
-    throw refuse("they look 32 bits wide; put its Megatron .idx file beside it, or make it again");
-  return {"nanoGPT, 16 bits each with no header", 0, 2};
+bool is_safetensors(std::string_view start) {
+  return load<std::uint32_t>(start, 4) == 0 && start.size() > 10 && start.substr(8, 2) == "{\"" &&
+         start.substr(0, 4096).find("\"data_offsets\"") != std::string_view::npos;
 }
 
 }  // namespace
 
-std::optional<TokenLayout> token_layout(const MappedFile& file) {
+std::optional<TokenLayout> token_layout(const MappedFile& file, std::string_view token_type) {
   const std::string_view bytes = file.bytes();
   if (const std::string index = index_beside(file.path()); !index.empty())
     return megatron_layout(file, MappedFile(index));
   for (const LlmcKind& kind : kLlmcKinds) {
     if (load<std::int32_t>(bytes, 0) == kind.magic) return llmc_layout(file, kind);
   }
+  if (bytes.starts_with(kNumpyMagic)) return numpy_layout(file);
+  if (bytes.starts_with("LITPKDS")) return packed_layout(file);
   refuse_other_formats(bytes, file.path());
-  if (has_llmc_shape(bytes))
-    refuse_damaged(file.path(), "is laid out as an llm.c file, but lacks the magic number");
-  if (file.path().ends_with(".bin")) {
-    if (bytes.empty()) refuse_damaged(file.path(), "is empty");
-    return headerless_layout(file);
+  if (has_llmc_shape(bytes, /*may_be_padded=*/!token_type.empty())) {
+    throw std::invalid_argument(fmt::format(
+        "'{}' is laid out as an llm.c file, but lacks the magic number; copy it or make it again{}",
+        file.path(),
+        token_type.empty() ? ", or give --token-type if its first tokens are zeros" : ""));
   }
-  if (encoding_of(bytes).unit_bytes == 1 && looks_binary(bytes)) {
-    throw std::invalid_argument(
-        fmt::format("'{}' is binary, or UTF-16 with no byte-order mark, but data must be text or "
-                    "tokens; save it as UTF-8, or name it .bin if it holds 16-bit tokens",
-                    file.path()));
-  }
-  return std::nullopt;
+  return headerless_layout(file, token_type);
 }
 
 void refuse_other_formats(std::string_view start, const std::string& path) {
+  const auto refuse = [&](const char* name, const char* remedy) {
+    return std::invalid_argument(
+        fmt::format("'{}' is {}, but data must be text or tokens; {}", path, name, remedy));
+  };
   for (const OtherFormat& format : kOtherFormats) {
-    if (!start.starts_with(format.start)) continue;
-    throw std::invalid_argument(fmt::format("'{}' is {}, but data must be text or tokens; {}", path,
-                                            format.name, format.remedy));
+    if (start.starts_with(format.start)) throw refuse(format.name, format.remedy);
   }
+  if (is_safetensors(start)) throw refuse("a safetensors file", kSaveIds);
+  if (start.size() >= 512 && start.substr(257).starts_with("ustar") && looks_binary(start))
+    throw refuse("a tar archive", kUnpack);
 }
 
-std::string llmc_header(int width, std::int64_t count) {
+std::string llmc_header(int width, std::int64_t count, const std::optional<TokenStamp>& stamp) {
   const LlmcKind& kind = *std::ranges::find(kLlmcKinds, width, &LlmcKind::width);
   std::string header;
   append_tokens(std::array{kind.magic, kind.version, static_cast<std::int32_t>(count)}, 4, header);
+  if (stamp) {
+    const auto append = [&](auto value) {
+      header.append(reinterpret_cast<const char*>(&value), sizeof value);
+    };
+    header += kStampMark;
+    append(stamp->tokenizer.vocabulary);
+    append(stamp->tokenizer.all);
+    append(stamp->tokenizer.size);
+    append(stamp->shard);
+    append(std::int32_t{stamp->is_last ? 1 : 0});
+  }
   header.resize(kLlmcHeaderBytes);
   return header;
+}
+
+std::optional<TokenStamp> llmc_stamp(std::string_view bytes) {
+  if (bytes.size() < kLlmcHeaderBytes || !bytes.substr(12).starts_with(kStampMark))
+    return std::nullopt;
+  return TokenStamp{.tokenizer = {.vocabulary = load<std::uint64_t>(bytes, 16),
+                                  .all = load<std::uint64_t>(bytes, 24),
+                                  .size = load<std::int32_t>(bytes, 32)},
+                    .shard = load<std::int32_t>(bytes, 36),
+                    .is_last = load<std::int32_t>(bytes, 40) != 0};
 }
 
 void append_tokens(std::span<const std::int32_t> ids, int width, std::string& bytes) {

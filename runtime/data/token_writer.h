@@ -3,9 +3,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "model/tokenizer/tokenizer.h"
 
 namespace stagecraft {
 
@@ -14,8 +17,9 @@ namespace stagecraft {
 // A failed write throws std::runtime_error.
 class TokenWriter {
  public:
-  // `shard_tokens` may be 0, for as many as the format holds.
-  TokenWriter(std::string path, std::int64_t vocab, std::int64_t shard_tokens);
+  // `shard_tokens` may be 0, for as many as the format holds. The headers record `tokenizer`.
+  TokenWriter(std::string path, std::int64_t vocab, std::int64_t shard_tokens,
+              std::optional<TokenizerDigest> tokenizer = {});
   ~TokenWriter();
   TokenWriter(const TokenWriter&) = delete;
   TokenWriter& operator=(const TokenWriter&) = delete;
@@ -30,7 +34,7 @@ class TokenWriter {
  private:
   std::string partial_name(std::size_t index) const;
   void open_shard();
-  void close_shard();
+  void close_shard(bool is_last);
   void put(const std::string& bytes);
   void check(bool succeeded) const;
 
@@ -38,6 +42,7 @@ class TokenWriter {
   int width_;
   bool numbered_;
   std::int64_t shard_tokens_;
+  std::optional<TokenizerDigest> tokenizer_;
   std::size_t shards_ = 0;
   std::int64_t in_shard_ = 0;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;

@@ -9,6 +9,7 @@
 #include "model/random.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/saved_model.h"
+#include "runtime/data/mismatches.h"
 #include "runtime/execution/pipeline.h"
 #include "runtime/placement/cores.h"
 #include "runtime/planning/default_schedule.h"
@@ -187,7 +188,7 @@ void Job::plan(ProcessGroup& group, JobRequest request) {
   throw AgreedFailure(fmt::format("--memory-limit is {} ({}), but this run cannot be planned in so "
                                   "little; give --memory-limit "
                                   "{} ({}), or use {}{}a smaller --microbatch-size or more ranks",
-                                  *limit, format_bytes(*limit), needed, format_bytes(needed),
+                                  *limit, format_bytes(*limit), needed, format_bytes_up(needed),
                                   tiers_.channels.empty() ? "--offload, " : "",
                                   layout_.recompute == Recompute::none ? "--recompute, " : ""),
                       /*bad_input=*/true);
@@ -209,13 +210,17 @@ void Job::open_data(const JobRequest& request, BatchRequest batch) {
   const TextOptions text{.tokenizer = data.tokenizer,
                          .field = data.text_field,
                          .threads = static_cast<int>(own_cores().size())};
-  Corpus training =
-      Corpus::open(data.paths, vocab, random_key(request.seed, "training tokens"), text);
+  Corpus training = Corpus::open(data.paths, vocab, random_key(request.seed, "training tokens"),
+                                 text, data.token_type);
   std::optional<Corpus> validation;
   if (!data.validation_paths.empty()) {
     validation = Corpus::open(data.validation_paths, vocab,
-                              random_key(request.seed, "validation tokens"), text);
-  } else if (data.validation_fraction > 0) {
+                              random_key(request.seed, "validation tokens"), text, data.token_type);
+    std::ranges::copy(validation->notices(), std::back_inserter(notices_));
+  }
+  std::ranges::move(check_data_matches(training, validation, data.tokenizer, data.bytes_are_tokens),
+                    std::back_inserter(notices_));
+  if (!validation && data.validation_fraction > 0) {
     const std::int64_t held_out =
         std::llround(data.validation_fraction * static_cast<double>(training.size()));
     validation = training.part(training.size() - held_out, held_out, "the end");

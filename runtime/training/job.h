@@ -23,6 +23,8 @@ struct DataRequest {
   std::vector<std::string> paths = {"synthetic"};
   std::string tokenizer;            // its path; empty where text is read as bytes
   std::string text_field = "text";  // of JSONL records
+  std::string token_type;           // of token files with no header; may be empty
+  bool bytes_are_tokens = false;    // the user chose them, and did not just give no tokenizer
   bool shuffle = true;
   std::vector<std::string> validation_paths;
   double validation_fraction = 0;  // in place of those: this much from the end of the data

@@ -4,6 +4,7 @@ stagecraft_tests(launch
   LIBRARIES stagecraft_launch stagecraft_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(launch_test_objects PRIVATE
                            STAGECRAFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_sources(launch_test_objects PRIVATE inputs_test.cpp)
 add_dependencies(launch-tests stagecraft)
 if(STAGECRAFT_HAS_CUDA)
   add_dependencies(launch-tests stagecraft-emulated)

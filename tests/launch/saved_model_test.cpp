@@ -5,7 +5,7 @@
 
 #include "launch/presets.h"
 #include "model/files/hugging_face.h"
-#include "runtime/checkpoint/companions.h"
+#include "runtime/checkpoint/exported_files.h"
 #include "tests/launch/train_fixture.h"
 #include "tests/support/small_tokenizer.h"
 
@@ -47,7 +47,9 @@ class Saved : public Train {
 TEST_F(Saved, EvalGivesTheValidationLossFromACheckpointAndItsExport) {
   for (const char* family : {"gpt2", "llama"}) {
     fs::remove_all(run);
-    save({"--family", family, "--val-data", text(), "--lr", "0.02", "--replicas", "2"}, 2);
+    save({"--family", family, "--val-data", folder.write("val.txt", contents_of(text())), "--lr",
+          "0.02", "--replicas", "2"},
+         2);
     const Json trained = metrics().back();
     const Json scored = score({"--checkpoint", run, "--schedule", "zb-v"}, 3);
     EXPECT_NEAR(scored["loss"], trained["val_loss"], 1e-6);

@@ -106,6 +106,19 @@ TEST_F(Folder, ConfigGivesTheShapeEvenAsWindowsSavesIt) {
   EXPECT_THAT(read.notices, ElementsAre(testing::HasSubstr("dropout")));
 }
 
+TEST_F(Folder, TheNamesOfPyTorchsWrappersAreDropped) {
+  tensors["h.0._checkpoint_wrapped_module.ln_1.bias"] = tensors["h.0.ln_1.bias"];
+  tensors.erase("h.0.ln_1.bias");
+  for (const char* prefix :
+       {"_orig_mod.", "module._orig_mod.transformer.", "transformer._orig_mod."}) {
+    folder.write("model.safetensors", safetensors(tensors, prefix));
+    EXPECT_THAT(read("h.0.ln_1.bias"), ElementsAre(100, 101)) << prefix;
+  }
+  tensors["_orig_mod.wte.weight"] = counting({3, 2}, 9);
+  save();
+  EXPECT_THAT(reading(), refuses("wte.weight twice"));
+}
+
 TEST_F(Folder, ConfigThatChangesTheMathsIsRefusedByName) {
   for (const auto& [key, value] :
        std::map<std::string, std::string>{{"activation_function", "\"relu\""},

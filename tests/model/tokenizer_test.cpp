@@ -144,10 +144,9 @@ TEST_F(Tokens, VocabAndMergesServeWithTheirSettings) {
   write_pair();
   EXPECT_THAT(Tokenizer(folder.path()).encode("aa abc"), ElementsAre(256, ' ', 'a', 257));
   EXPECT_EQ(Tokenizer(folder.path()).end_of_text(), std::nullopt);
-  folder.write("added_tokens.json", R"({"<x>":269})");
+  folder.write("added_tokens.json", R"({"<s>":268,"<x>":269})");
   folder.write("tokenizer_config.json", R"({"add_prefix_space":true,"add_bos_token":true,
-      "bos_token":{"content":"<s>"},"eos_token":"</s>",
-      "added_tokens_decoder":{"268":{"content":"<s>"}}})");
+      "bos_token":{"content":"<s>"},"eos_token":"</s>"})");
   const Tokenizer tokenizer(folder.path());
   EXPECT_THAT(tokenizer.encode("aa<x></s>"), ElementsAre(268, 260, 269, 270));
   EXPECT_EQ(tokenizer.end_of_text(), 270);

@@ -97,7 +97,7 @@ TEST_F(Data, ADamagedOrForeignFileIsNeverTakenForText) {
   EXPECT_THAT([&] { open(whole.substr(0, 1029)); }, refuses("1029 bytes", "1030"));
   EXPECT_THAT([&] { open(whole.substr(0, 6)); }, refuses("6 bytes"));
   EXPECT_THAT([&] { open("x" + whole.substr(1)); }, refuses("magic number"));
-  EXPECT_THAT([&] { open(whole.substr(1024)); }, refuses("binary", "name it .bin"));
+  EXPECT_THAT([&] { open(whole.substr(1024)); }, refuses("binary", "--token-type"));
   EXPECT_THAT([&] { open(whole.substr(0, 4) + "\2" + whole.substr(5)); }, refuses("version 2"));
   EXPECT_THAT([&] { open(test::bytes_of(Tokens{20240326, 3})); }, refuses("llm.c model"));
   EXPECT_THAT([&] { open("\x1f\x8b\x08..."); }, refuses("gzip"));

@@ -86,7 +86,7 @@ TEST_F(TextData, TheFirstBadRecordIsNamed) {
   };
   EXPECT_THAT(reading(R"({"text":"a)"), refuses("line 101 of", "a.jsonl", "not JSON"));
   EXPECT_THAT(reading(R"({"body":"a"})"), refuses("line 101", "--text-field", "'body'"));
-  EXPECT_THAT(reading(R"({"text":null})"), refuses("line 101", "null"));
+  EXPECT_THAT(reading(R"({"text":7})"), refuses("line 101", "number"));
   EXPECT_THAT(reading("["), refuses("array", "jq"));
   EXPECT_THAT(reading("{\"text\":\"caf\xe9\"}"), refuses("line 101", "0xe9"));
 }

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "launch/flags.h"
+#include "runtime/data/headerless_format.h"
+
+namespace stagecraft {
+
+// For every command that reads token files.
+inline void declare_token_type(Flags& flags, std::string* type) {
+  flags.add("--token-type", type, "of token files that have no header; by default uint16, for .bin")
+      .one_of({kTokenTypes.begin(), kTokenTypes.end()});
+}
+
+}  // namespace stagecraft

@@ -1,0 +1,238 @@
+#include "runtime/checkpoint/exported_files.h"
+
+#include <algorithm>
+
+#include "model/files/generation_config.h"
+#include "model/files/hugging_face.h"
+#include "model/files/json_file.h"
+#include "model/tokenizer/tokenizer.h"
+
+namespace stagecraft {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* kTokenizerName = "tokenizer.json";
+constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
+constexpr const char* kGenericClass = "PreTrainedTokenizerFast";  // follows tokenizer.json
+
+// As it was written, and not as the nearest double: 1e-05.
+double shortest(float value) { return std::stod(fmt::format("{}", value)); }
+
+Json gpt2_config(const ModelConfig& config) {
+  return {{"model_type", "gpt2"},
+          {"n_layer", config.blocks},
+          {"n_embd", config.hidden},
+          {"n_head", config.heads},
+          {"n_inner", config.inner},
+          {"n_positions", config.positions},
+          {"vocab_size", config.vocab},
+          {"layer_norm_epsilon", shortest(config.norm_epsilon)},
+          {"activation_function", "gelu_new"},
+          {"attn_pdrop", 0.0},
+          {"embd_pdrop", 0.0},
+          {"resid_pdrop", 0.0}};
+}
+
+// In the spelling of transformers 4, which version 5 and most other programs read too.
+Json rope_scaling(const Rope& rope) {
+  if (rope.factor == 1) return nullptr;
+  if (rope.original_positions == 0) return {{"rope_type", "linear"}, {"factor", rope.factor}};
+  return {{"rope_type", "llama3"},
+          {"factor", rope.factor},
+          {"low_freq_factor", rope.low_turns},
+          {"high_freq_factor", rope.high_turns},
+          {"original_max_position_embeddings", rope.original_positions}};
+}
+
+Json llama_config(const ModelConfig& config) {
+  return {{"model_type", "llama"},
+          {"num_hidden_layers", config.blocks},
+          {"hidden_size", config.hidden},
+          {"num_attention_heads", config.heads},
+          {"num_key_value_heads", config.kv_heads()},
+          {"head_dim", config.head_size()},
+          {"intermediate_size", config.inner},
+          {"max_position_embeddings", config.positions},
+          {"vocab_size", config.vocab},
+          {"rms_norm_eps", shortest(config.norm_epsilon)},
+          {"hidden_act", "silu"},
+          {"rope_theta", config.rope.theta},
+          {"rope_scaling", rope_scaling(config.rope)},
+          {"pad_token_id", config.padding_token < 0 ? Json() : Json(config.padding_token)}};
+}
+
+// Files that give transformers a tokenizer whose tokens are the bytes of UTF-8.
+Companions byte_tokenizer() {
+  // Byte-level files spell a printable Latin-1 byte as itself, and the others from U+0100 on.
+  Json vocab;
+  for (int byte = 0, next = 256; byte < 256; ++byte) {
+    const bool printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    std::string letter;
+    append_utf8(printable ? byte : next++, letter);
+    vocab[letter] = byte;
+  }
+  const Json bytes = {{"type", "ByteLevel"},
+                      {"add_prefix_space", false},
+                      {"trim_offsets", false},
+                      {"use_regex", true}};
+  const Json tokenizer = {
+      {"version", "1.0"},
+      {"added_tokens", Json::array()},
+      {"pre_tokenizer", bytes},
+      {"decoder", bytes},
+      {"model", {{"type", "BPE"}, {"vocab", vocab}, {"merges", Json::array()}}}};
+  const Json settings = {{"tokenizer_class", kGenericClass}};
+  return {{kTokenizerName, tokenizer.dump(2) + '\n'},
+          {kTokenizerConfigName, settings.dump(2) + '\n'}};
+}
+
+Json parsed(const Companions& companions, const char* name) {
+  const auto found = companions.find(name);
+  if (found == companions.end()) return Json::object();
+  return parse_json_object(found->second, name);
+}
+
+// A file that needs no change keeps its bytes.
+template <typename Change>
+void edit(Companions& companions, const char* name, const Change& change) {
+  const Json original = parsed(companions, name);
+  Json json = original;
+  change(json);
+  if (json != original) companions[name] = json.dump(2) + '\n';
+}
+
+// Null if the object lacks it, or is no object.
+Json field(const Json& json, const char* key) { return json.contains(key) ? json[key] : Json(); }
+
+// Version 4 fails on these two spellings of version 5.
+void respell_for_version_4(Json& settings) {
+  if (field(settings, "tokenizer_class") == "TokenizersBackend")
+    settings["tokenizer_class"] = kGenericClass;
+  if (const Json extra = field(settings, "extra_special_tokens"); extra.is_array()) {
+    Json& tokens = settings["additional_special_tokens"];
+    if (!tokens.is_array()) tokens = Json::array();
+    for (const Json& token : extra) {
+      if (std::find(tokens.begin(), tokens.end(), token) == tokens.end()) tokens.push_back(token);
+    }
+    settings.erase("extra_special_tokens");
+  }
+}
+
+// Each version lets a model's own tokenizer class override other parts of tokenizer.json, and they
+// take add_prefix_space from different files. Afterwards both tokenize as `tokenizer` does.
+void pin_tokenizer(Companions& companions, const Tokenizer& tokenizer, const ModelConfig& config) {
+  Json definition = parsed(companions, kTokenizerName);
+  Json& pre_tokenizer = definition["pre_tokenizer"];
+  const bool is_bare = field(pre_tokenizer, "type") == "ByteLevel";
+  const bool fits_gpt2 = is_bare && field(pre_tokenizer, "use_regex") != false &&
+                         field(definition["model"], "ignore_merges") != true &&
+                         tokenizer.id_of("<|endoftext|>");
+  edit(companions, kTokenizerConfigName, [&](Json& settings) {
+    const Json kind = field(settings, "tokenizer_class");
+    const bool names_gpt2 = kind == "GPT2Tokenizer" || kind == "GPT2TokenizerFast";
+    if (is_bare) {
+      const Json given = field(settings, "add_prefix_space");
+      const bool in_file = field(pre_tokenizer, "add_prefix_space") == true;
+      const bool adds_space = given.is_null() ? in_file && !names_gpt2 : given == true;
+      if (adds_space) settings["add_prefix_space"] = true;
+      if (adds_space != in_file) {
+        pre_tokenizer["add_prefix_space"] = adds_space;
+        companions[kTokenizerName] = definition.dump() + '\n';
+      }
+    }
+    const bool is_gpt2 = names_gpt2 || (kind.is_null() && !config.is_llama());
+    if (kind == kGenericClass || (is_gpt2 && fits_gpt2)) return;
+    settings["tokenizer_class"] = kGenericClass;
+    for (const auto& [key, id] : {std::pair("bos_token", tokenizer.begin_of_text()),
+                                  std::pair("eos_token", tokenizer.end_of_text())}) {
+      if (id && !settings.contains(key)) settings[key] = tokenizer.decode({&*id, 1});
+    }
+  });
+}
+
+// Training ends records with the tokenizer's token, whichever the model's settings named.
+void add_end_token(Companions& companions, std::int32_t token) {
+  for (const char* name : {kFolderConfigName, kGenerationConfigName}) {
+    if (!companions.contains(name)) continue;
+    edit(companions, name, [&](Json& json) {
+      Json tokens = Json::array();
+      for (const Json& listed : field(json, "eos_token_id")) {  // one, or a list
+        if (listed == token) return;
+        tokens.push_back(listed);
+      }
+      tokens.push_back(token);
+      json["eos_token_id"] = tokens.size() == 1 ? tokens[0] : tokens;
+    });
+  }
+}
+
+// So that the export has the defaults that its checkpoint has.
+void record_lengths(Json& config, const SavedModel& saved) {
+  config.erase(kUsualSeqField);
+  config.erase(kContextField);
+  if (saved.usual_seq != std::min(saved.config.positions, kLongestUsualSeq))
+    config[kUsualSeqField] = saved.usual_seq;
+  if (saved.context != saved.config.positions) config[kContextField] = saved.context;
+}
+
+// Nothing for one of another kind, whose files are exported as they came.
+std::optional<Tokenizer> readable_tokenizer(const std::string& path) {
+  try {
+    return Tokenizer(path);
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Companions exported_companions(const SavedModel& saved, const std::string& tokenizer) {
+  Companions companions;
+  for (auto& [name, contents] : read_companions(saved.folder, tokenizer))
+    companions[companion_path(name)] = std::move(contents);
+  if (tokenizer.empty() && saved.reads_bytes()) {
+    for (const auto& [name, contents] : byte_tokenizer()) companions[name] = contents;
+  }
+  const auto own = tokenizer.empty() ? std::nullopt : readable_tokenizer(tokenizer);
+  const auto end = own ? own->end_of_text() : std::nullopt;
+  if (!companions.contains(kFolderConfigName))
+    companions[kFolderConfigName] =
+        new_config(saved.config, own ? own->begin_of_text() : std::nullopt, end);
+  if (end && *end < saved.config.vocab) add_end_token(companions, *end);
+  edit(companions, kFolderConfigName, [&](Json& config) { record_lengths(config, saved); });
+  edit(companions, kTokenizerConfigName, respell_for_version_4);
+  if (own && companions.contains(kTokenizerName)) pin_tokenizer(companions, *own, saved.config);
+  return companions;
+}
+
+std::string new_config(const ModelConfig& config, std::optional<std::int32_t> begin_of_text,
+                       std::optional<std::int32_t> end_of_text) {
+  Json json = config.is_llama() ? llama_config(config) : gpt2_config(config);
+  json["bos_token_id"] = begin_of_text ? Json(*begin_of_text) : Json();
+  json["eos_token_id"] = end_of_text ? Json(*end_of_text) : Json();
+  return json.dump();
+}
+
+std::string exported_config(const std::string& original, const ModelConfig& config, DType dtype) {
+  Json json = parse_json_object(original, kFolderConfigName);
+  const char* llama = json["model_type"] == "mistral" ? "MistralForCausalLM" : "LlamaForCausalLM";
+  json["architectures"] = Json::array({config.is_llama() ? llama : "GPT2LMHeadModel"});
+  json["tie_word_embeddings"] = config.tied;
+  json["torch_dtype"] = json["dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
+  json.erase("auto_map");  // the weights were trained without its code
+  json.erase("transformers_weights");
+  if (config.is_llama()) {
+    json["rope_theta"] = config.rope.theta;
+    json["rope_scaling"] = rope_scaling(config.rope);
+  }
+  if (config.is_llama() && json.contains("rope_parameters")) {
+    Json& rope = json["rope_parameters"];
+    rope = rope_scaling(config.rope);
+    if (rope.is_null()) rope["rope_type"] = "default";
+    rope["rope_theta"] = config.rope.theta;
+  }
+  return json.dump(2) + '\n';
+}
+
+}  // namespace stagecraft

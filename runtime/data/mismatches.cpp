@@ -1,0 +1,105 @@
+#include "runtime/data/mismatches.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+namespace stagecraft {
+namespace {
+
+using Sources = std::vector<Corpus::Source>;
+
+// Links and other spellings of a path give the same.
+std::optional<std::pair<dev_t, ino_t>> identity_of(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return std::pair(status.st_dev, status.st_ino);
+}
+
+void refuse_overlap(const Sources& training, const Sources& validation) {
+  std::set<std::pair<dev_t, ino_t>> trained;
+  for (const Corpus::Source& source : training) {
+    if (const auto identity = identity_of(source.path)) trained.insert(*identity);
+  }
+  for (const Corpus::Source& source : validation) {
+    const auto identity = identity_of(source.path);
+    if (!identity || !trained.contains(*identity)) continue;
+    throw std::invalid_argument(
+        fmt::format("'{}' is in both --data and --val-data, but validation needs data that is not "
+                    "trained on; take it out of one, or use --val-fraction",
+                    source.path));
+  }
+}
+
+void refuse_bytes_beside_tokens(const Sources& sources) {
+  const auto text = std::ranges::find(sources, true, &Corpus::Source::is_text);
+  const auto tokens = std::ranges::find(sources, false, &Corpus::Source::is_text);
+  if (text == sources.end() || tokens == sources.end()) return;
+  throw std::invalid_argument(fmt::format(
+      "'{}' would be read as bytes, but '{}' holds a tokenizer's ids; give that tokenizer with "
+      "--tokenizer, or `--tokenizer bytes` if those ids are bytes",
+      text->path, tokens->path));
+}
+
+[[noreturn]] void refuse_tokenizer(const Corpus::Source& source, const std::string& other) {
+  throw std::invalid_argument(fmt::format(
+      "'{}' was written with another tokenizer (of {} tokens) than {}, so its ids mean other text; "
+      "run `tokenize` again with the model's tokenizer, or give the file's with --tokenizer",
+      source.path, source.stamp->tokenizer.size, other));
+}
+
+// Tokens that were added later leave a file's ids as they were.
+std::vector<std::string> check_tokenizer(const Corpus::Source& source, const std::string& path) {
+  std::optional<Tokenizer> tokenizer;
+  try {
+    tokenizer.emplace(path);
+  } catch (const std::invalid_argument&) {
+    refuse_tokenizer(source, fmt::format("'{}', which `tokenize` cannot read", path));
+  }
+  const TokenizerDigest& written = source.stamp->tokenizer;
+  const TokenizerDigest own = tokenizer->digest(written.size);
+  if (own.vocabulary != written.vocabulary) refuse_tokenizer(source, fmt::format("'{}'", path));
+  if (own == written) return {};
+  return {fmt::format("'{}' was written with the vocabulary of '{}', but with other added tokens",
+                      source.path, path)};
+}
+
+}  // namespace
+
+std::vector<std::string> check_data_matches(const Corpus& data,
+                                            const std::optional<Corpus>& validation,
+                                            const std::string& tokenizer, bool bytes_are_tokens) {
+  Sources sources = data.sources();
+  if (validation) {
+    const Sources more = validation->sources();
+    refuse_overlap(sources, more);
+    sources.insert(sources.end(), more.begin(), more.end());
+  }
+  if (tokenizer.empty() && !bytes_are_tokens) refuse_bytes_beside_tokens(sources);
+
+  std::erase_if(sources, [](const Corpus::Source& source) { return !source.stamp; });
+  if (sources.empty()) return {};
+  const Corpus::Source& first = sources.front();
+  if (tokenizer.empty() && bytes_are_tokens && first.stamp->tokenizer.size != 256)
+    refuse_tokenizer(first, "the model's, whose tokens are bytes");
+  std::vector<std::string> notices;
+  std::set<std::uint64_t> seen;
+  for (const Corpus::Source& source : sources) {
+    if (!seen.insert(source.stamp->tokenizer.all).second) continue;
+    if (!tokenizer.empty()) {
+      std::ranges::move(check_tokenizer(source, tokenizer), std::back_inserter(notices));
+    } else if (source.stamp->tokenizer.vocabulary != first.stamp->tokenizer.vocabulary) {
+      throw std::invalid_argument(
+          fmt::format("'{}' and '{}' were written with different tokenizers, but a model has one; "
+                      "run `tokenize` again with the same for both",
+                      first.path, source.path));
+    }
+  }
+  return notices;
+}
+
+}  // namespace stagecraft
