@@ -115,7 +115,8 @@ class EvalCommand final : public Command {
           "--tokenizer, or `--tokenizer bytes`",
           saved_.folder));
     }
-    data_notices_ = check_data_matches(corpus, {}, saved_.tokenizer, saved_.reads_bytes());
+    data_notices_ =
+        check_data_matches(corpus, {}, {saved_.tokenizer, saved_.reads_bytes(), saved_.folder});
     const BatchSize batch = choose_batch({.config = saved_.config,
                                           .seq = seq,
                                           .device = compute.device->info().kind,

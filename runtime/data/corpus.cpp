@@ -44,7 +44,24 @@ TokenFile encode_in_memory(const std::vector<std::string>& paths, std::int64_t v
   return {std::move(bytes), {format, 0, width}};
 }
 
+std::string remedy_for(std::uint64_t needed, std::uint64_t vocab) {
+  if (needed > 1 << 24 || needed <= vocab)
+    return "check any --token-type, or copy the file or make it again";
+  return fmt::format("use a model with --vocab {} or more, or data made for this one", needed);
+}
+
 }  // namespace
+
+std::uint64_t Corpus::Files::needed_vocab() const {
+  std::uint64_t needed = 0;
+  std::int64_t budget = 8 * kTokensCheckedAtOnce;
+  for (const TokenFile& file : files) {
+    const std::int64_t count = std::min(budget, file.size());
+    needed = std::max(needed, file.needed_vocab(count));
+    budget -= count;
+  }
+  return needed;
+}
 
 void Corpus::Files::add(TokenFile file) {
   ends.push_back((ends.empty() ? 0 : ends.back()) + file.size());
@@ -161,7 +178,14 @@ void Corpus::read(std::int64_t first, std::span<std::int32_t> out) const {
     const auto end = std::ranges::upper_bound(files_->ends, position);
     const TokenFile& file = files_->files.at(end - files_->ends.begin());
     const std::int64_t count = std::min(std::ssize(out), *end - position);
-    file.read(file.size() - (*end - position), out.first(count));
+    const std::int64_t in_file = file.size() - (*end - position);
+    if (!file.read(in_file, out.first(count))) {
+      const std::string token = file.first_outside(in_file, out.first(count));
+      const std::int64_t seen = std::int64_t{static_cast<std::uint32_t>(out[0])} + 1;
+      throw std::invalid_argument(
+          fmt::format("{}, but the vocabulary has ids 0 to {}; {}", token, vocab_ - 1,
+                      remedy_for(std::max<std::uint64_t>(files_->needed_vocab(), seen), vocab_)));
+    }
     out = out.subspan(count);
     position += count;
   }

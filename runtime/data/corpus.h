@@ -56,6 +56,8 @@ class Corpus {
     std::vector<Source> sources;
 
     void add(TokenFile file);
+    // Enough for all of the files, as far as a bounded search can tell.
+    std::uint64_t needed_vocab() const;
     void add_all(const std::vector<std::string>& paths, std::int64_t vocab, const TextOptions& text,
                  std::string_view token_type);
   };

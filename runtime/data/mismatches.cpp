@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <stdexcept>
 #include <utility>
@@ -68,24 +69,41 @@ std::vector<std::string> check_tokenizer(const Corpus::Source& source, const std
                       source.path, path)};
 }
 
+std::string record_of(const TokenStamp& stamp) {
+  return fmt::format("stc1 {:016x}\n", stamp.tokenizer.vocabulary);
+}
+
 }  // namespace
+
+std::string tokenizer_record(const Corpus& data) {
+  for (const Corpus::Source& source : data.sources()) {
+    if (source.stamp) return record_of(*source.stamp);
+  }
+  return "";
+}
 
 std::vector<std::string> check_data_matches(const Corpus& data,
                                             const std::optional<Corpus>& validation,
-                                            const std::string& tokenizer, bool bytes_are_tokens) {
+                                            const ModelTokens& model) {
+  const std::string& tokenizer = model.tokenizer;
   Sources sources = data.sources();
   if (validation) {
     const Sources more = validation->sources();
     refuse_overlap(sources, more);
     sources.insert(sources.end(), more.begin(), more.end());
   }
-  if (tokenizer.empty() && !bytes_are_tokens) refuse_bytes_beside_tokens(sources);
+  if (tokenizer.empty() && !model.are_bytes) refuse_bytes_beside_tokens(sources);
 
   std::erase_if(sources, [](const Corpus::Source& source) { return !source.stamp; });
   if (sources.empty()) return {};
   const Corpus::Source& first = sources.front();
-  if (tokenizer.empty() && bytes_are_tokens && first.stamp->tokenizer.size != 256)
+  if (tokenizer.empty() && model.are_bytes && first.stamp->tokenizer.size != 256)
     refuse_tokenizer(first, "the model's, whose tokens are bytes");
+  const std::filesystem::path record = std::filesystem::path(model.folder) / kTokenizerRecordName;
+  if (tokenizer.empty() && !model.folder.empty() && exists(record) &&
+      MappedFile(record).bytes() != record_of(*first.stamp)) {
+    refuse_tokenizer(first, fmt::format("the files that '{}' was trained on", model.folder));
+  }
   std::vector<std::string> notices;
   std::set<std::uint64_t> seen;
   for (const Corpus::Source& source : sources) {

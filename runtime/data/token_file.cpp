@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <stdexcept>
 #include <type_traits>
+#include <vector>
 
 namespace stagecraft {
 namespace {
@@ -57,23 +57,31 @@ std::uint64_t TokenFile::widen(std::int64_t first, std::span<std::int32_t> out) 
   return largest;
 }
 
-void TokenFile::read(std::int64_t first, std::span<std::int32_t> out) const {
-  const std::uint64_t largest = widen(first, out);
-  if (!file_ || largest < vocab_) return;
-  while (out.size() > 1) {  // halves the stretch that has the first bad token
-    const std::span half = out.first(out.size() / 2);
-    const bool is_good = widen(first, half) < vocab_;
+bool TokenFile::read(std::int64_t first, std::span<std::int32_t> out) const {
+  return widen(first, out) < vocab_ || !file_;
+}
+
+std::string TokenFile::first_outside(std::int64_t first, std::span<std::int32_t> scratch) const {
+  while (scratch.size() > 1) {  // halves the stretch that has the token
+    const std::span half = scratch.first(scratch.size() / 2);
+    const bool is_good = read(first, half);
     if (is_good) first += std::ssize(half);
-    out = is_good ? out.subspan(half.size()) : half;
+    scratch = is_good ? scratch.first(scratch.size() - half.size()) : half;
   }
-  const std::uint64_t needed = std::max<std::uint64_t>(largest + 1, layout_.width == 1 ? 256 : 0);
-  throw std::invalid_argument(fmt::format(
-      "token {} of '{}' (at byte {}) is {}, but the vocabulary has ids 0 to {}; {}", first,
-      file_->file().path(), layout_.offset + first * layout_.width,
-      static_cast<std::int64_t>(widen(first, out.first(1))), vocab_ - 1,
-      largest >> 24 != 0
-          ? "check any --token-type, or copy the file or make it again"
-          : fmt::format("use a model with --vocab {} or more, or data made for this one", needed)));
+  return fmt::format("token {} of '{}' (at byte {}) is {}", first, file_->file().path(),
+                     layout_.offset + first * layout_.width,
+                     static_cast<std::int64_t>(widen(first, scratch)));
+}
+
+std::uint64_t TokenFile::needed_vocab(std::int64_t count) const {
+  std::uint64_t needed = layout_.stamp ? layout_.stamp->tokenizer.size : 0;
+  if (layout_.width == 1) needed = 256;
+  std::vector<std::int32_t> piece(std::min<std::int64_t>(count, 1 << 16));
+  for (std::int64_t first = 0; first < count; first += std::ssize(piece)) {
+    const std::span tokens = std::span(piece).first(std::min(std::ssize(piece), count - first));
+    needed = std::max(needed, std::min<std::uint64_t>(widen(first, tokens), UINT32_MAX) + 1);
+  }
+  return needed;
 }
 
 }  // namespace stagecraft

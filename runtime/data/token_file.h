@@ -20,9 +20,12 @@ class TokenFile {
 
   std::int64_t size() const { return (std::ssize(bytes()) - layout_.offset) / layout_.width; }
   const std::string& format() const { return layout_.format; }
-  // Throws std::invalid_argument for a token outside the vocabulary, and std::runtime_error if the
-  // file has changed.
-  void read(std::int64_t first, std::span<std::int32_t> out) const;
+  // False if a token is outside the vocabulary. Throws std::runtime_error if the file has changed.
+  [[nodiscard]] bool read(std::int64_t first, std::span<std::int32_t> out) const;
+  // After such a read: says which token that is, and leaves it at the start of `scratch`.
+  std::string first_outside(std::int64_t first, std::span<std::int32_t> scratch) const;
+  // The vocabulary size that the first `count` tokens need, or that the file's stamp gives.
+  std::uint64_t needed_vocab(std::int64_t count) const;
 
  private:
   std::string_view bytes() const { return file_ ? file_->file().bytes() : held_; }

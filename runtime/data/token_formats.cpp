@@ -147,6 +147,8 @@ bool has_llmc_shape(std::string_view bytes, bool may_be_padded) {
   const std::string_view header = bytes.substr(0, kLlmcHeaderBytes);
   if (header.size() < 64 || std::ranges::count(header, '\0') < std::ssize(header) * 7 / 8)
     return false;
+  // Small ids of 64 bits are mostly zeros too, but have no long run of them.
+  if (header.substr(64, 448).find_first_not_of('\0') != std::string_view::npos) return false;
   const std::int64_t count = load<std::int32_t>(bytes, 8);
   const std::int64_t rest = std::ssize(bytes) - kLlmcHeaderBytes;
   const std::string_view next = bytes.substr(header.size(), kLlmcHeaderBytes);

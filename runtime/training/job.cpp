@@ -83,6 +83,8 @@ Job::Job(ProcessGroup& group, const Compute& compute, JobRequest request) {
     weights_ = request.folder.empty() ? random_weights(request.seed)
                                       : open_saved_weights(request.folder, *model_);
     companions_ = read_companions(request.folder, request.data.tokenizer);
+    if (const std::string record = tokenizer_record(training_data_->corpus()); !record.empty())
+      companions_[kTokenizerRecordName] = record;
     settings_ = settings_of(request, training_data_->corpus());
     if (!request.profile_path.empty())
       request.timings = profiled_timings(request.profile_path, compute, batch);
@@ -218,13 +220,19 @@ void Job::open_data(const JobRequest& request, BatchRequest batch) {
                               random_key(request.seed, "validation tokens"), text, data.token_type);
     std::ranges::copy(validation->notices(), std::back_inserter(notices_));
   }
-  std::ranges::move(check_data_matches(training, validation, data.tokenizer, data.bytes_are_tokens),
+  std::ranges::move(check_data_matches(training, validation,
+                                       {data.tokenizer, data.bytes_are_tokens, request.folder}),
                     std::back_inserter(notices_));
   if (!validation && data.validation_fraction > 0) {
     const std::int64_t held_out =
         std::llround(data.validation_fraction * static_cast<double>(training.size()));
     validation = training.part(training.size() - held_out, held_out, "the end");
     training = training.part(0, training.size() - held_out, "the start");
+  }
+  if (training.has_bytes() && vocab > 256 && request.folder.empty() && !data.bytes_are_tokens) {
+    notices_.push_back(fmt::format(
+        "text is read as bytes, which use 256 of the {} ids; give --tokenizer, or --vocab 256",
+        vocab));
   }
   batch.data_tokens = training.size();
   set_batch(batch, model_->shape().dtype);

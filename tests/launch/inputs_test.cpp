@@ -32,8 +32,9 @@ class Inputs : public Train {
   // A Hugging Face folder of a small Llama, with the small tokenizer and one spare id.
   void make_model() const {
     const Outcome outcome =
-        train(0, {"--model", "llama-tiny", "--vocab", "270", "--data", text(), "--tokenizer",
-                  folder.write("small.json", small_tokenizer()), "--out", folder / "first"});
+        train(0, {"--model", "llama-tiny", "--vocab", "270", "--seq", "16", "--data", text(),
+                  "--tokenizer", folder.write("small.json", small_tokenizer()), "--out",
+                  folder / "first"});
     ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
     succeed({"export", "--checkpoint", folder / "first", "--out", model});
     patch("config.json", R"({"stagecraft_seq":null,"stagecraft_context":null})");
@@ -87,6 +88,13 @@ TEST_F(Inputs, DataThatDoesNotBelongTogetherIsRefused) {
                  {"as bytes"});
   expect_refusal(train(0, {"--data", text(), "--val-data", text()}),
                  {"both --data and --val-data"});
+
+  // A run with no tokenizer remembers which one wrote its token files.
+  ASSERT_EQ(train(0, {"--vocab", "269", "--data", tokens, "--out", run}).exit_code, 0);
+  succeed({"tokenize", "--tokenizer", model, "--out", folder / "own.bin", text()});
+  succeed({"eval", "--checkpoint", run, "--data", tokens});
+  expect_refusal(stagecraft({"eval", "--checkpoint", run, "--data", folder / "own.bin"}),
+                 {"own.bin", "another tokenizer", "was trained on"});
 }
 
 TEST_F(Inputs, ATextEndsWhereTheTokenizerEndedItsRecords) {
@@ -125,7 +133,7 @@ TEST_F(Inputs, ACheckpointAndItsExportKeepTheFoldersFilesAndScoreAlike) {
   const Json scored = score(exported);
   EXPECT_EQ(scored["seq"], 4);
   EXPECT_EQ(scored["loss"], score(run)["loss"]);
-  EXPECT_EQ(score(model)["seq"], 64);
+  EXPECT_EQ(score(model)["seq"], 16);
 }
 
 TEST_F(Inputs, AnExportOfAVersion5FolderIsSpeltForVersion4Too) {

@@ -64,9 +64,9 @@ class TokenFiles : public testing::Test {
     return [=, this] { read(name, contents, type); };
   }
 
-  std::string tokenized(const std::string& name, const std::string& tokenizer, int count = 9,
+  std::string tokenized(const std::string& name, const std::string& path, int count = 9,
                         int shard_tokens = 0) const {
-    const Tokenizer own(tokenizer);
+    const Tokenizer own(path);
     TokenWriter writer(folder / name, own.size(), shard_tokens, own.digest(own.size()));
     writer.write(Tokens(count, 7));
     return writer.finish().at(0);
@@ -175,6 +175,14 @@ TEST_F(TokenFiles, NoHeaderIsReadAsTokens) {
       refuses("safetensors"));
 }
 
+TEST_F(TokenFiles, TheVocabularyThatARefusalSuggestsIsEnoughForEveryFile) {
+  const std::vector<std::string> paths = {
+      folder.write("a.bin", test::llmc_file<std::uint16_t>({1, 2, 3, 300, 4})),
+      folder.write("b.bin", test::llmc_file<std::uint16_t>({900}))};
+  EXPECT_THAT([&] { Corpus::open(paths, 256, 0); }, refuses("token 3 of", "is 300", "--vocab 901"));
+  EXPECT_EQ(Corpus::open(paths, 901, 0).size(), 6);
+}
+
 TEST_F(TokenFiles, IdsOfAnotherTokenizerAreRefused) {
   const Corpus data = open({tokenized("a.bin", tokenizer)});
   const std::string swapped =
@@ -182,39 +190,34 @@ TEST_F(TokenFiles, IdsOfAnotherTokenizerAreRefused) {
   const std::string extended =
       tokenizer_with("extended.json", "}],", R"(},{"id":269,"content":"<pad>"}],)");
   const std::string renamed = tokenizer_with("renamed.json", "<|endoftext|>", "</s>");
-  EXPECT_THAT(check_data_matches(data, {}, tokenizer, false), IsEmpty());
-  EXPECT_THAT(check_data_matches(data, {}, extended, false), IsEmpty());
-  EXPECT_THAT(check_data_matches(data, {}, renamed, false), ElementsAre(HasSubstr("other added")));
-  EXPECT_THAT([&] { check_data_matches(data, {}, swapped, false); },
+  EXPECT_THAT(check_data_matches(data, {}, {tokenizer}), IsEmpty());
+  EXPECT_THAT(check_data_matches(data, {}, {extended}), IsEmpty());
+  EXPECT_THAT(check_data_matches(data, {}, {renamed}), ElementsAre(HasSubstr("other added")));
+  EXPECT_THAT([&] { check_data_matches(data, {}, {swapped}); },
               refuses("a.bin", "another tokenizer", "swapped.json"));
-  EXPECT_THAT([&] { check_data_matches(data, {}, "", true); }, refuses("a.bin", "are bytes"));
-  EXPECT_THAT([&] { check_data_matches(data, open({tokenized("b.bin", swapped)}), "", false); },
+  EXPECT_THAT([&] { check_data_matches(data, {}, {"", true}); }, refuses("a.bin", "are bytes"));
+  EXPECT_THAT([&] { check_data_matches(data, open({tokenized("b.bin", swapped)}), {""}); },
               refuses("a.bin", "b.bin", "different tokenizers"));
   const Corpus unstamped = open({folder.write("old.bin", test::llmc_file<std::uint16_t>({7}))});
-  EXPECT_THAT(check_data_matches(unstamped, {}, swapped, false), IsEmpty());
+  EXPECT_THAT(check_data_matches(unstamped, {}, {swapped}), IsEmpty());
 }
 
 TEST_F(TokenFiles, BytesStandBesideTokensOnlyIfTheyWereChosen) {
   const std::string tokens = folder.write("a.bin", test::llmc_file<std::uint16_t>({7}));
   for (const char* name : {"b.txt", "b.jsonl"}) {
     const std::string text = folder.write(name, R"({"text":"a"})");
-    EXPECT_THAT([&] { check_data_matches(open({tokens}), open({text}), "", false); },
+    EXPECT_THAT([&] { check_data_matches(open({tokens}), open({text}), {""}); },
                 refuses(name, "as bytes", "a.bin", "--tokenizer"));
-    EXPECT_THAT(
-        [&] {
-          check_data_matches(open({text, tokens}), {}, "", false);
-        },
-        refuses("as bytes"));
-    EXPECT_THAT(check_data_matches(open({tokens}), open({text}), "", true), IsEmpty());
+    EXPECT_THAT([&] { check_data_matches(open({text, tokens}), {}, {""}); }, refuses("as bytes"));
+    EXPECT_THAT(check_data_matches(open({tokens}), open({text}), {"", true}), IsEmpty());
   }
 }
 
 TEST_F(TokenFiles, NoFileIsBothTrainedAndValidatedOn) {
   fs::create_symlink(tokenized("a.bin", tokenizer, 9, 3), folder / "val");
-  EXPECT_THAT(
-      [&] { check_data_matches(open({folder / "a_*"}), open({folder / "val"}), "", false); },
-      refuses("val' is in both --data and --val-data"));
-  EXPECT_THAT(check_data_matches(open({folder / "a_*[12].bin"}), open({folder / "val"}), "", false),
+  EXPECT_THAT([&] { check_data_matches(open({folder / "a_*"}), open({folder / "val"}), {""}); },
+              refuses("val' is in both --data and --val-data"));
+  EXPECT_THAT(check_data_matches(open({folder / "a_*[12].bin"}), open({folder / "val"}), {""}),
               IsEmpty());
 }
 
