@@ -29,7 +29,9 @@ add_fuzzer(tables scheduler/costs.cpp scheduler/evaluate.cpp scheduler/table.cpp
                   scheduler/validate.cpp scheduler/files/*.cpp)
 add_fuzzer(safetensors model/files/safetensors.cpp)
 add_fuzzer(token_files runtime/data/corpus.cpp runtime/data/paths.cpp runtime/data/records.cpp
-                       runtime/data/text_*.cpp runtime/data/token_f*.cpp model/tokenizer/*.cpp)
+                       runtime/data/text_*.cpp runtime/data/token_f*.cpp
+                       runtime/data/*_format.cpp runtime/data/shards.cpp
+                       runtime/data/watched_file.cpp model/tokenizer/*.cpp)
 add_fuzzer(manifests model/config.cpp model/files/safetensors.cpp runtime/checkpoint/checkpoint.cpp
                      runtime/checkpoint/manifest.cpp runtime/checkpoint/model_settings.cpp)
 # The rest of checkpoint.cpp needs a model and a device, so the linker is to drop it.
