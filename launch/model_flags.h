@@ -39,6 +39,7 @@ class ModelFlags {
   // For a resume, which needs no folder but the run's. `model_given` is false for an inherited
   // --model. Throws std::invalid_argument for a model that is not the run's.
   ModelChoice resolve(const SavedRun& run, bool model_given) const;
+  bool chooses_bytes() const { return tokenizer_ == "bytes"; }
   bool given() const { return *this != ModelFlags(); }  // whether any of them was
   bool operator==(const ModelFlags&) const = default;
 

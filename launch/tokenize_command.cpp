@@ -85,7 +85,8 @@ class TokenizeCommand final : public Command {
     const Paths files = data_files(inputs_);
     const std::optional<std::int64_t> total = total_size(files);
     const TextEncoder encoder(text_options());
-    TokenWriter writer(checked_output(), encoder.vocab(), shard_tokens_.value_or(0));
+    TokenWriter writer(checked_output(), encoder.vocab(), shard_tokens_.value_or(0),
+                       encoder.digest());
     // No text has twice as many tokens as bytes.
     if (shard_tokens_ || !total || *total > kMostLlmcTokens / 2)
       check_outputs(shards_in_the_way(writer), inputs_of(*flags_));
@@ -108,8 +109,9 @@ class TokenizeCommand final : public Command {
 
     const std::string next = writer.shard_name(written.size());
     if (written[0] == writer.shard_name(0) && fs::exists(next)) {
-      summary.notices.push_back(
-          fmt::format("'{}' is from an earlier run, and a pattern would match it too", next));
+      summary.notices.push_back(fmt::format(
+          "'{}' is from an earlier run, and `train` refuses it; move it and any later shards away",
+          next));
     }
     for (const std::string& notice : summary.notices) fmt::print(stderr, "note: {}\n", notice);
     report(written, writer.width(), encoder.vocab(), summary.documents, seconds);

@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 
+#include "launch/data_flags.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft {
@@ -26,6 +27,7 @@ void TrainOptions::declare(Flags& flags) {
       .stored();
   flags.add("--text-field", &data.text_field, "the field of a JSONL record that has its text")
       .stored();
+  declare_token_type(flags, &data.token_type).stored();
   flags.add("--no-shuffle", &no_shuffle, "take the samples in the data's order").stored();
   flags.add("--val-data", &data.validation_paths, "data for the validation loss").stored();
   flags.add("--val-fraction", &data.validation_fraction, "or hold out this share of --data's end")
@@ -170,6 +172,7 @@ JobRequest TrainOptions::job_for(const ModelChoice& choice) const {
                  .measure = balance == "measured" ? Measure::yes : Measure::no,
                  .profile_path = profile_path};
   job.data.tokenizer = choice.tokenizer;
+  job.data.bytes_are_tokens = model.chooses_bytes();
   job.data.shuffle = !no_shuffle;
   job.layout.recompute = memory.recompute().resolve();
   if (optimizer_sync == "post-validate") job.layout.sync = OptimizerSync::post_validate;

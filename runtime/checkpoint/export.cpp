@@ -10,6 +10,7 @@
 #include "model/files/hugging_face.h"
 #include "model/files/safetensors.h"
 #include "runtime/checkpoint/durable_file.h"
+#include "runtime/checkpoint/exported_files.h"
 
 namespace stagecraft {
 namespace {

@@ -9,6 +9,7 @@
 
 #include "model/files/hugging_face.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/companions.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/step_folders.h"
 
@@ -16,8 +17,6 @@ namespace stagecraft {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::int64_t kLongestUsualSeq = 2048;  // where the limit may be 131072
 
 // Other programs write a manifest.json too.
 bool is_checkpoint(const fs::path& folder) {
@@ -84,12 +83,13 @@ SavedModel find_saved_model(const std::string& path) {
   if (const std::vector<std::int64_t> steps = saved_steps(path); !steps.empty())
     return refusing_damage([&] { return describe_checkpoint(step_folder(path, steps[0])); });
   if (exists(fs::path(path) / kFolderConfigName)) {
-    auto [config, notices] = read_folder_config(path);
+    auto [config, notices, usual_seq, context] = read_folder_config(path);
+    std::ranges::move(companion_notices(path), std::back_inserter(notices));
     return {.folder = path,
             .config = config,
             .notices = notices,
-            .usual_seq = std::min(config.positions, kLongestUsualSeq),
-            .context = config.positions};
+            .usual_seq = usual_seq,
+            .context = context};
   }
   throw std::invalid_argument(
       fmt::format("'{}' has neither a config.json nor a checkpoint; name a Hugging Face folder, "

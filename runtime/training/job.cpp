@@ -9,6 +9,7 @@
 #include "model/random.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/saved_model.h"
+#include "runtime/data/mismatches.h"
 #include "runtime/execution/pipeline.h"
 #include "runtime/placement/cores.h"
 #include "runtime/planning/default_schedule.h"
@@ -82,6 +83,8 @@ Job::Job(ProcessGroup& group, const Compute& compute, JobRequest request) {
     weights_ = request.folder.empty() ? random_weights(request.seed)
                                       : open_saved_weights(request.folder, *model_);
     companions_ = read_companions(request.folder, request.data.tokenizer);
+    if (const std::string record = tokenizer_record(training_data_->corpus()); !record.empty())
+      companions_[kTokenizerRecordName] = record;
     settings_ = settings_of(request, training_data_->corpus());
     if (!request.profile_path.empty())
       request.timings = profiled_timings(request.profile_path, compute, batch);
@@ -187,7 +190,7 @@ void Job::plan(ProcessGroup& group, JobRequest request) {
   throw AgreedFailure(fmt::format("--memory-limit is {} ({}), but this run cannot be planned in so "
                                   "little; give --memory-limit "
                                   "{} ({}), or use {}{}a smaller --microbatch-size or more ranks",
-                                  *limit, format_bytes(*limit), needed, format_bytes(needed),
+                                  *limit, format_bytes(*limit), needed, format_bytes_up(needed),
                                   tiers_.channels.empty() ? "--offload, " : "",
                                   layout_.recompute == Recompute::none ? "--recompute, " : ""),
                       /*bad_input=*/true);
@@ -209,17 +212,27 @@ void Job::open_data(const JobRequest& request, BatchRequest batch) {
   const TextOptions text{.tokenizer = data.tokenizer,
                          .field = data.text_field,
                          .threads = static_cast<int>(own_cores().size())};
-  Corpus training =
-      Corpus::open(data.paths, vocab, random_key(request.seed, "training tokens"), text);
+  Corpus training = Corpus::open(data.paths, vocab, random_key(request.seed, "training tokens"),
+                                 text, data.token_type);
   std::optional<Corpus> validation;
   if (!data.validation_paths.empty()) {
     validation = Corpus::open(data.validation_paths, vocab,
-                              random_key(request.seed, "validation tokens"), text);
-  } else if (data.validation_fraction > 0) {
+                              random_key(request.seed, "validation tokens"), text, data.token_type);
+    std::ranges::copy(validation->notices(), std::back_inserter(notices_));
+  }
+  std::ranges::move(check_data_matches(training, validation,
+                                       {data.tokenizer, data.bytes_are_tokens, request.folder}),
+                    std::back_inserter(notices_));
+  if (!validation && data.validation_fraction > 0) {
     const std::int64_t held_out =
         std::llround(data.validation_fraction * static_cast<double>(training.size()));
     validation = training.part(training.size() - held_out, held_out, "the end");
     training = training.part(0, training.size() - held_out, "the start");
+  }
+  if (training.has_bytes() && vocab > 256 && request.folder.empty() && !data.bytes_are_tokens) {
+    notices_.push_back(fmt::format(
+        "text is read as bytes, which use 256 of the {} ids; give --tokenizer, or --vocab 256",
+        vocab));
   }
   batch.data_tokens = training.size();
   set_batch(batch, model_->shape().dtype);

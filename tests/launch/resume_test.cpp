@@ -22,7 +22,7 @@ TEST(TrainFlags, EachIsStoredOrKnownToBeFree) {
   options.declare(flags);
   flags.parse({});
   Words free;
-  for (const Flags::Flag& flag : options.parsed) {
+  for (const Flags::Flag& flag : flags.all()) {
     if (!flag.is_stored) free.push_back(flag.name);
   }
   EXPECT_THAT(
