@@ -38,6 +38,8 @@ class TrainCommand final : public Command {
     speaks_ = group.rank() == 0;
     watchdog_.emplace(group, options_.timeout);
     options_.persistence.take_environment();
+    // mpirun does not pass the environment on to other hosts, so rank 0's folder counts.
+    options_.persistence.folder = group.broadcast(options_.persistence.folder, 0);
     const std::string& out = options_.persistence.folder;
     std::optional<SavedRun> saved;
     if (!out.empty()) saved = find_saved_run(group, out);
@@ -68,7 +70,7 @@ class TrainCommand final : public Command {
   }
 
  private:
-  // A resume may have added inputs since `main` checked the flags.
+  // A resume may have added inputs and --metrics since `main` checked the flags.
   void open_outputs() {
     if (!speaks_) return;
     check_outputs(*options_.declared);
@@ -123,17 +125,23 @@ class TrainCommand final : public Command {
     StepHistory history(options_.trace_steps);
     try {
       train(group, job, trainer, keeper, history);
+      const std::vector<StepSpans> steps = history.gather(group);
+      watchdog_.reset();
+      group.agree([&] {
+        if (speaks_) conclude(job, steps);
+      });
+      raise_output_failure(group);
     } catch (const Divergence& divergence) {
       if (!keeper) throw;
       fail(divergence, keeper->fall_back());
     } catch (const AgreedFailure& failure) {
       if (!keeper || !keeper->rescue()) throw;
-      fail(failure, fmt::format("Step {} is saved, and {}", trainer.progress().step,
-                                how_to_resume(folder_->path())));
+      const std::int64_t step = trainer.progress().step;
+      const std::string folder = folder_->path();
+      fail(failure, trainer.done()
+                        ? fmt::format("Step {} is saved in '{}'", step, folder)
+                        : fmt::format("Step {} is saved, and {}", step, how_to_resume(folder)));
     }
-    const std::vector<StepSpans> steps = history.gather(group);
-    watchdog_.reset();
-    if (speaks_) conclude(job, steps);
   }
 
   [[noreturn]] static void fail(const AgreedFailure& failure, const std::string& what_is_kept) {
@@ -176,7 +184,6 @@ class TrainCommand final : public Command {
                       100 * (before / predicted_seconds(job.layout(), job.timings()) - 1)));
     }
     trainer.finish();
-    raise_output_failure(group);
   }
 
   // Only rank 0 writes. The others learn of its failure beside the next step, and all then save.

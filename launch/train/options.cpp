@@ -125,7 +125,8 @@ void TrainOptions::declare(Flags& flags) {
 
   flags.section("Output");
   flags.add("--metrics", &metrics_path, "a file that gets a JSON line for each step")
-      .writes(FileKind::metrics);
+      .writes(FileKind::metrics)
+      .stored();
   flags
       .add("--trace", &trace_path,
            "a Perfetto trace of the last steps; or, named .svg, a picture of the last")

@@ -54,6 +54,15 @@ bool is_preset(const std::string& model) {
   return std::ranges::count(presets(), model, &Preset::name) > 0;
 }
 
+// The path from the run's folder, or nothing for a file elsewhere. A resume must not write outside
+// its folder unless it is told to.
+Words path_within(const std::string& folder, const std::string& file) {
+  if (folder.empty() || file.empty()) return {};
+  const std::filesystem::path path =
+      std::filesystem::path(absolute_path(file)).lexically_relative(absolute_path(folder));
+  return path.empty() || *path.begin() == ".." ? Words{} : Words{path};
+}
+
 RunDescription describe_flags(const TrainOptions& options, const ModelChoice& choice,
                               const Job& job, const std::string& folder, const SavedRun* saved) {
   RunDescription run{.ranks = static_cast<int>(job.device_bytes().size())};
@@ -88,6 +97,7 @@ RunDescription describe_flags(const TrainOptions& options, const ModelChoice& ch
   store_paths("--model", is_preset);
   store_paths("--tokenizer", [](const std::string& word) { return word == "bytes"; });
   store_paths("--schedule", [](const std::string& word) { return !names_table_file(word); });
+  flags["--metrics"] = path_within(folder, options.metrics_path);
   return run;
 }
 
@@ -119,6 +129,8 @@ ModelChoice inherit(TrainOptions& options, const SavedRun& saved, int ranks) {
   const FlagWords inherited = inherited_flags(saved, given, ranks);
   require_files(inherited, saved);
   set_flags(options, inherited, saved);
+  if (!given.contains("--metrics") && !options.metrics_path.empty())
+    options.metrics_path = saved.folder / options.metrics_path;
   return options.model.resolve(saved, given.contains("--model"));
 }
 
@@ -151,7 +163,7 @@ std::string describe_changes(const TrainOptions& options, const ModelChoice& cho
   for (const auto& [name, words] :
        describe_flags(options, choice, job, saved.folder, &saved).flags) {
     const auto old = before.find(name);
-    if (old != before.end() && old->second != words)
+    if (name != "--metrics" && old != before.end() && old->second != words)
       rows.push_back({name, brief(old->second), brief(words)});
   }
   const Recipe old = saved_recipe(saved, choice);

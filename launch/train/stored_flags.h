@@ -6,7 +6,7 @@
 #include "launch/train/options.h"
 #include "runtime/checkpoint/saved_run.h"
 
-// Between the flags that are marked `stored()` and a checkpoint's description of its run.
+// Writes the flags that are marked `stored()` into a run's description, and reads them back.
 namespace stagecraft {
 
 // Gives the flags that were left out the saved run's values, and returns its model. Throws

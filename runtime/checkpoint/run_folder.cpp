@@ -30,8 +30,8 @@ std::string describe(const Difference& change, const std::string& checkpoint) {
   const auto& [name, now, before] = change;
   if (name == "data") {
     return fmt::format(
-        "--data is '{}' under this --tokenizer, --text-field and --val-fraction, but the run saved "
-        "in '{}' had '{}'",
+        "--data is '{}' under this --tokenizer, --token-type, --text-field and --val-fraction, but "
+        "the run saved in '{}' had '{}'",
         now, checkpoint, before);
   }
   if (name == "shuffle") {

@@ -34,9 +34,10 @@ FlagWords inherited_flags(const SavedRun& run, const FlagWords& given, int ranks
 // from, or is where they were, or is the run's newest checkpoint.
 void require_same_start(const SavedRun& run, const std::string& model);
 
-// The path as a checkpoint stores it, and the same noted in `run`, so that it is found again after
-// it has moved together with the run's folder.
+// The path as a checkpoint stores it.
 std::string absolute_path(const std::string& path);
+// Returns the absolute path, and notes in `run` the relative one from the run's folder. A resume
+// then finds a file that has moved together with that folder.
 std::string store_path(const std::string& path, const std::filesystem::path& folder,
                        RunDescription& run);
 

@@ -74,7 +74,7 @@ void Saver::agree(const std::function<void()>& work) {
     if (group_.rank() == 0) folder_.discard_drafts();
     throw AgreedFailure(
         fmt::format("step {} could not be saved ({}). Earlier checkpoints are untouched; make room "
-                    "in '{}', and run the same command again",
+                    "in '{}', and give that folder as --out to resume",
                     manifest_.progress.step, failure.what(), folder_.path().string()),
         /*bad_input=*/false);
   }

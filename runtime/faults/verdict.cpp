@@ -41,7 +41,7 @@ std::optional<std::string> find_stall(const std::vector<RankWatch>& ranks, doubl
   // Silence goes first: a rank that is gone makes others stand still, some of them in mid-op.
   if (quietest->silent >= patience / 3) {
     return blame(quietest, fmt::format("fell silent {} ago", format_seconds(quietest->silent)),
-                 "check that process, its host and the network, and run the same command again");
+                 "check that process, its host and the network, and resume with the run's --out");
   }
   if (stuck_for(*stuck) > 0) {
     return blame(stuck, fmt::format("has made no progress for {}", format_seconds(stuck->still)),

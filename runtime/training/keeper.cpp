@@ -19,7 +19,7 @@ Keeper::Keeper(ProcessGroup& group, const SavePolicy& policy, const RunFolder& f
 
 void Keeper::during_step() {
   saver_.poll();
-  // This step, and then one more.
+  // Going on takes time for the step in flight and for the next.
   if (const auto reason = request_.poll(group_, 2 * step_seconds_))
     stop_ = {*reason, /*by_user=*/*reason == kInterrupted};
   const std::chrono::duration<double, std::ratio<60>> unsaved = Clock::now() - saved_at_;
@@ -31,7 +31,7 @@ std::optional<Stop> Keeper::after_step(const StepRecord& record) {
   // A step's loss comes before its update, so only the next step shows that a checkpoint is good.
   if (saved_step_ == record.step - 1 && history_.trend.healthy && trainer_.trend().healthy)
     history_.healthy_step = saved_step_;
-  // A process that is alone has no one to agree with, and so need not wait for another step.
+  // A single rank polls again for free, and so stops without taking another step.
   if (group_.size() == 1) during_step();
   if (record.step == policy_.stop_after) stop_ = {"--stop-after asked for it", /*by_user=*/true};
 
@@ -50,8 +50,8 @@ std::optional<Stop> Keeper::after_step(const StepRecord& record) {
 void Keeper::save(bool last) {
   history_.trend = trainer_.trend();
   Retention retention{policy_.keep, history_.healthy_step, history_.timed_steps};
-  // No step follows to judge the last checkpoint, so its own loss has to.
-  if (last && history_.trend.healthy) retention.healthy_step = 0;
+  // No step follows the run's final checkpoint, so it counts as healthy if its own step was.
+  if (trainer_.done() && history_.trend.healthy) retention.healthy_step = 0;
   saver_.save(trainer_.pipeline().parameters(), trainer_.progress(), retention, history_);
   saved_step_ = trainer_.progress().step;
   saved_at_ = Clock::now();

@@ -6,12 +6,13 @@
 namespace stagecraft {
 namespace {
 
-// Multiples of the baseline. A run without a warm-up may pass the first for a few steps.
+// Multiples of the baseline. A run without a warm-up may have a high loss for a few steps.
 constexpr double kHigh = 1.1;
 constexpr double kExploded = 3;
 constexpr std::int64_t kMostHighSteps = 20;
-// A trained model can start worse than guessing on unfamiliar data, but not by more than this.
-constexpr double kHighestStart = 10;
+// On data that it was not trained on, a sound model can be this many times worse than guessing.
+// That applies to a fine-tune's first loss, and to the validation loss of a model that overfits.
+constexpr double kHighestOnUnseenData = 10;
 
 constexpr double kSmoothing = 0.1;
 
@@ -29,7 +30,7 @@ void LossTrend::observe(double loss, bool skipped, std::int64_t vocab) {
   steps_skipped = 0;
   if (steps++ == 0) {
     const double guessing = std::log(static_cast<double>(vocab));
-    baseline = std::clamp(loss, guessing, kHighestStart * guessing);
+    baseline = std::clamp(loss, guessing, kHighestOnUnseenData * guessing);
     mean = best_mean = std::min(loss, baseline);
   }
   const bool high = loss > kHigh * baseline;
@@ -41,7 +42,7 @@ void LossTrend::observe(double loss, bool skipped, std::int64_t vocab) {
 }
 
 void LossTrend::observe_validation(double loss) {
-  if (steps == 0 || loss <= kExploded * baseline) return;
+  if (steps == 0 || loss <= kHighestOnUnseenData * baseline) return;
   healthy = false;
   diverged = true;
 }

@@ -66,6 +66,7 @@ TEST_F(KeptWork, ASignalSavesAndExitsWith75) {
       env --default-signal "${train[@]}" --out $signal & under_way; kill -$signal $!; wait $!)");
     EXPECT_EQ(outcome.exit_code, 75) << outcome.err;
     EXPECT_THAT(outcome.out, HasSubstr("SIG" + signal + " came"));
+    EXPECT_EQ(outcome.err.find("another Ctrl-C quits") != std::string::npos, signal == "INT");
     EXPECT_EQ(saved_step(signal), metrics().back()["step"]);
   }
 }
@@ -100,6 +101,20 @@ TEST_F(KeptWork, AFullDiskUnderTheMetricsSavesFirst) {
   }
 }
 
+TEST_F(KeptWork, AFullDiskUnderTheTraceSaysThatTheRunIsSaved) {
+  EXPECT_THAT(
+      expect_exit(1, small + Words{"--steps", "2", "--trace", "/dev/full", "--out", "run"}, 2).err,
+      testing::AllOf(HasSubstr("/dev/full"), HasSubstr("Step 2 is saved in 'run'")));
+}
+
+// The same command would start a new run in a new folder.
+TEST_F(KeptWork, AFailedSaveNamesTheFolderToResumeFrom) {
+  const Outcome outcome = shell(R"(ulimit -f 16; "${train[@]}" --stop-after 1)");
+  EXPECT_EQ(outcome.exit_code, 1);
+  EXPECT_THAT(outcome.err,
+              testing::ContainsRegex("'stagecraft-runs/[-0-9]+', and give that folder as --out"));
+}
+
 TEST_F(KeptWork, AClosedPipeSavesFirst) {
   const Outcome outcome = shell(
       R"("${train[@]}" --out run --save-every 10000000 | grep -q '^step .* loss'; exit "${PIPESTATUS[0]}")");
@@ -108,15 +123,38 @@ TEST_F(KeptWork, AClosedPipeSavesFirst) {
   EXPECT_EQ(saved_step(), metrics().back()["step"]);
 }
 
-TEST_F(KeptWork, DataThatGoesBadSavesFirst) {
-  folder.write("tokens.bin", llmc_file(std::vector<std::uint16_t>(500, 7)));
-  folder.write("bad.bin", llmc_file(std::vector<std::uint16_t>(500, 999)));
+// Ctrl-C ends `tee` too, and the run then cannot print where it saved.
+TEST_F(KeptWork, CtrlCInAPipeSaysThatTheRunIsSaved) {
   const Outcome outcome = shell(R"(
-    "${train[@]/text.txt/tokens.bin}" --out run --save-every 10000000 &
-    under_way; dd if=bad.bin of=tokens.bin conv=notrunc status=none; wait $!)");
-  EXPECT_THAT(outcome.exit_code, testing::AnyOf(1, 2));
-  EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("tokens.bin"), HasSubstr("is saved")));
-  EXPECT_EQ(saved_step(), metrics().back()["step"]);
+    mkfifo pipe
+    env --default-signal "${train[@]}" --out run --save-every 10000000 --log-every 10000000 >pipe &
+    grep -q '^step .* loss' pipe; kill -INT $!; wait $!)");
+  EXPECT_EQ(outcome.exit_code, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("Step " + saved_step().dump() + " is saved"));
+}
+
+TEST_F(KeptWork, DataThatIsRewrittenOrCutSavesFirstAndResumesOnceRestored) {
+  const std::string tokens = llmc_file(std::vector<std::uint16_t>(500, 7));
+  folder.write("other.bin", llmc_file(std::vector<std::uint16_t>(500, 8)));
+  for (const auto& [launcher, change] :
+       {std::pair<std::string, std::string>{"", "dd if=other.bin of=tokens.bin conv=notrunc"},
+        {"mpirun --allow-run-as-root --oversubscribe -np 2", "truncate -s 0 tokens.bin"}}) {
+    fs::remove_all(folder / "run");
+    folder.write("tokens.bin", tokens);
+    const Outcome outcome =
+        shell(launcher + R"( "${train[@]/text.txt/tokens.bin}" --out run --save-every 10000000 &
+          under_way; )" +
+              change + "; wait $!");
+    EXPECT_EQ(outcome.exit_code, 1) << outcome.err;
+    const std::int64_t step = metrics().back()["step"];
+    EXPECT_THAT(outcome.err,
+                testing::AllOf(HasSubstr("'tokens.bin' changed during the run"),
+                               HasSubstr("Step " + std::to_string(step) + " is saved")));
+    expect_exit(2, {"train", "--out", "run", "--time-limit", "0"});
+    folder.write("tokens.bin", tokens);
+    expect_exit(75, {"train", "--out", "run", "--time-limit", "0"});
+    EXPECT_EQ(saved_step(), step + 1);
+  }
 }
 
 TEST_F(KeptWork, ADivergingRunFailsAndKeepsItsLastHealthyCheckpoint) {
@@ -137,6 +175,25 @@ TEST_F(KeptWork, ADivergingRunFailsAndKeepsItsLastHealthyCheckpoint) {
   }
   EXPECT_THAT(expect_exit(1, small + Words{"--lr", "1000", "--steps", "5", "--no-save"}).err,
               HasSubstr("diverged"));
+}
+
+TEST_F(KeptWork, AStopDoesNotPruneTheLastHealthyCheckpoint) {
+  expect_exit(75,
+              small + Words{"--steps", "9", "--keep", "1", "--out", "run", "--stop-after", "5"});
+  expect_exit(75, {"train", "--out", "run", "--lr", "1000", "--stop-after", "6"});
+  expect_exit(1, {"train", "--out", "run"});
+  EXPECT_THAT(entries("run"), ElementsAre("step-00000005"));
+  expect_exit(0, {"train", "--out", "run"});
+  EXPECT_THAT(entries("run"), ElementsAre("step-00000009"));
+}
+
+TEST_F(KeptWork, OnlyRankZeroNeedsTheDefaultFolderInItsEnvironment) {
+  const Outcome outcome = shell(R"(
+    mpirun --allow-run-as-root --oversubscribe \
+      -np 1 env STAGECRAFT_DEFAULT_OUT=run "${train[@]}" --stop-after 1 : \
+      -np 1 "${train[@]}" --stop-after 1)");
+  ASSERT_EQ(outcome.exit_code, 75) << outcome.err;
+  EXPECT_EQ(saved_step(), 1);
 }
 
 // Stand-ins for Slurm's two programs run the command, and note a requeue.

@@ -30,8 +30,8 @@ TEST(TrainFlags, EachIsStoredOrKnownToBeFree) {
                 "--balance", "--profile", "--plan-seconds", "--search-seconds", "--memory-limit",
                 "--offload", "--offload-policy", "--offload-dir", "--host-limit", "--offload-rate",
                 "--gpudirect", "--ssd-endurance", "--out", "--no-save", "--stop-after",
-                "--time-limit", "--threads", "--share-gpu", "--timeout", "--metrics", "--trace",
-                "--trace-steps", "--log-every", "--json", "--dry-run"));
+                "--time-limit", "--threads", "--share-gpu", "--timeout", "--trace", "--trace-steps",
+                "--log-every", "--json", "--dry-run"));
 }
 
 class Resume : public RunTest {
@@ -123,6 +123,37 @@ TEST_F(Resume, KeepsItsCheckpointsAndItsTokenizer) {
   expect_exit(0, {"train", "--out", "run"});
   EXPECT_EQ(entries("run").size(), 10);
   EXPECT_EQ(contents_of(folder / "run/step-00000010/tokenizer.json"), small_tokenizer());
+}
+
+TEST_F(Resume, KeepsItsTokenTypeAndItsModelsOtherFiles) {
+  make_model("h", "1");
+  fs::create_directory(folder / "h/notes");
+  folder.write("h/notes/LICENSE", "Free to use.");
+  std::string tokens;
+  for (char token = 1; token < 100; ++token) tokens += std::string{token, 0, 0, 0};
+  folder.write("tokens.dat", tokens);
+  expect_exit(75, {"train", "--device", "cpu", "--model", "h", "--data", "tokens.dat",
+                   "--token-type", "int32", "--steps", "2", "--out", "run", "--stop-after", "1"});
+  fs::remove_all(folder / "h");
+  expect_exit(0, {"train", "--out", "run"});
+  expect_exit(0, {"export", "--checkpoint", "run", "--out", "tuned"});
+  EXPECT_EQ(contents_of(folder / "tuned/notes/LICENSE"), "Free to use.");
+}
+
+TEST_F(Resume, ContinuesOnlyAMetricsFileThatIsInItsFolder) {
+  const auto lines = [&](const char* path) {
+    return std::ranges::count(contents_of(folder / path), '\n');
+  };
+  expect_exit(75, small + Words{"--out", "run", "--metrics", "run/m.jsonl", "--stop-after", "1"});
+  fs::rename(folder / "run", folder / "moved");
+  const Words resume = {"train", "--out", "moved", "--stop-after"};
+  expect_exit(75, resume + Words{"2"}, 2);
+  EXPECT_EQ(lines("moved/m.jsonl"), 2);
+  expect_exit(75, resume + Words{"3", "--metrics", ""});
+  expect_exit(75, resume + Words{"4", "--metrics", "outside.jsonl"});
+  expect_exit(75, resume + Words{"5"});
+  EXPECT_EQ(lines("moved/m.jsonl"), 2);
+  EXPECT_EQ(lines("outside.jsonl"), 1);
 }
 
 TEST_F(Resume, ListsWhatChangesWithItsEffectOnTheRate) {

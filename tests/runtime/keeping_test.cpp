@@ -35,11 +35,18 @@ TEST(LossTrend, ARunHasDivergedIfItIsFarOrForLongWorseThanGuessing) {
   EXPECT_TRUE(after({{1, 5.6}, {20, 7}}).diverged);
   EXPECT_TRUE(after({{1, 5.6}, {1, NAN}}).diverged);
   EXPECT_TRUE(after({{1, 1e13}}).diverged);
-  LossTrend trend = after({{5, 3}});
-  trend.observe_validation(9);
+  for (const double loss : {100.0, std::nan("")}) {
+    LossTrend trend = after({{5, 3}});
+    trend.observe_validation(loss);
+    EXPECT_TRUE(trend.diverged);
+  }
+}
+
+TEST(LossTrend, AModelThatOverfitsIsHealthy) {
+  LossTrend trend = after({{1, 5.6}, {99, 0.1}});
+  trend.observe_validation(21);
+  EXPECT_TRUE(trend.healthy);
   EXPECT_FALSE(trend.diverged);
-  trend.observe_validation(NAN);
-  EXPECT_TRUE(trend.diverged);
 }
 
 TEST(LossTrend, ARunMayRecoverOrStartOnUnfamiliarData) {
