@@ -1,5 +1,6 @@
 // However a run ends, its work is kept.
 
+#include <fmt/core.h>
 #include <sys/wait.h>
 
 #include <cstdlib>
@@ -141,10 +142,10 @@ TEST_F(KeptWork, DataThatIsRewrittenOrCutSavesFirstAndResumesOnceRestored) {
         {"mpirun --allow-run-as-root --oversubscribe -np 2", "truncate -s 0 tokens.bin"}}) {
     fs::remove_all(folder / "run");
     folder.write("tokens.bin", tokens);
-    const Outcome outcome =
-        shell(launcher + R"( "${train[@]/text.txt/tokens.bin}" --out run --save-every 10000000 &
-          under_way; )" +
-              change + "; wait $!");
+    const Outcome outcome = shell(fmt::format(R"(
+      {} "${{train[@]/text.txt/tokens.bin}}" --out run --save-every 10000000 &
+      under_way; {}; wait $!)",
+                                              launcher, change));
     EXPECT_EQ(outcome.exit_code, 1) << outcome.err;
     const std::int64_t step = metrics().back()["step"];
     EXPECT_THAT(outcome.err,
