@@ -34,7 +34,8 @@ class Workspace : public testing::Test {
   // Runs `stagecraft LINE` in a shell, so that the line may have patterns and redirections.
   static Outcome stagecraft(const std::string& line) {
     const fs::path program = fs::read_symlink("/proc/self/exe").parent_path() / "stagecraft";
-    return run_program("/bin/bash", 0, {"-o", "pipefail", "-c", "\"$0\" " + line, program});
+    return run_program("/bin/bash", 0, {"-o", "pipefail", "-c", "\"$0\" " + line, program},
+                       {"--chdir=" + fs::current_path().string()});
   }
 
   static Outcome succeed(const std::string& line) {
