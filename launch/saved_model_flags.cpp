@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "model/tokenizer/tokenizer.h"
+#include "runtime/data/mismatches.h"
 
 namespace stagecraft {
 
@@ -29,6 +30,7 @@ SavedChoice SavedModelFlags::resolve() const {
     choice.byte_tokens = true;
   } else if (!tokenizer_files(tokenizer_.empty() ? choice.folder : tokenizer_).empty()) {
     choice.tokenizer = tokenizer_.empty() ? choice.folder : tokenizer_;
+    if (!tokenizer_.empty()) check_tokenizer_matches(tokenizer_, choice.folder);
   } else if (!tokenizer_.empty()) {
     throw std::invalid_argument(fmt::format(
         "--tokenizer is '{}', but there is none there; name a tokenizer.json, or a folder that has "

@@ -85,8 +85,8 @@ class TokenizeCommand final : public Command {
     const Paths files = data_files(inputs_);
     const std::optional<std::int64_t> total = total_size(files);
     const TextEncoder encoder(text_options());
-    TokenWriter writer(checked_output(), encoder.vocab(), shard_tokens_.value_or(0),
-                       encoder.digest());
+    const std::string out = checked_output();
+    TokenWriter writer(out, encoder.vocab(), shard_tokens_.value_or(0), encoder.digest());
     // No text has twice as many tokens as bytes.
     if (shard_tokens_ || !total || *total > kMostLlmcTokens / 2)
       check_outputs(shards_in_the_way(writer), inputs_of(*flags_));
@@ -113,6 +113,11 @@ class TokenizeCommand final : public Command {
           "'{}' is from an earlier run, and `train` refuses it; move it and any later shards away",
           next));
     }
+    const std::string other = written[0] == out ? writer.shard_name(0) : out;
+    if (fs::exists(other)) {
+      summary.notices.push_back(
+          fmt::format("'{}' is left as it was, and the new tokens are in '{}'", other, written[0]));
+    }
     for (const std::string& notice : summary.notices) fmt::print(stderr, "note: {}\n", notice);
     report(written, writer.width(), encoder.vocab(), summary.documents, seconds);
   }
@@ -130,7 +135,8 @@ class TokenizeCommand final : public Command {
     return options;
   }
 
-  // The result replaces its file by a rename, which a link must survive and a device must not meet.
+  // The header is written last, which a stream does not allow. A link is followed here, so that
+  // all shards go to the disk that it leads to.
   std::string checked_output() const {
     const Destination destination(out_);
     if (destination.is_stream() || !index_beside(out_).empty()) {

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <climits>
 #include <filesystem>
+#include <fstream>
 
 #include "model/files/generation_config.h"
 #include "model/files/hugging_face.h"
@@ -14,6 +16,7 @@
 #include "model/tokenizer/tokenizer.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/step_folders.h"
+#include "runtime/data/mismatches.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -59,9 +62,32 @@ bool is_part_of_model(const fs::path& subfolder) {
          std::ranges::none_of(entries_of(subfolder), is_weights) && saved_steps(subfolder).empty();
 }
 
+// A file's name in a checkpoint. Percent-encoding makes its path one name in plain ASCII, and keeps
+// a model's own manifest.json apart from the checkpoint's.
+std::string stored_name(std::string_view path) {
+  std::string name;
+  for (const char letter : path) {
+    const bool is_plain = letter >= ' ' && letter <= '~' && letter != '/' && letter != '%' &&
+                          (letter != '.' || path != kManifestName);
+    name += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", letter & 0xff);
+  }
+  return name;
+}
+
+// Empty if the file can be a companion. Otherwise a run would fail at its start, or at every save.
+std::string why_left_out(const fs::path& file, const std::string& path, std::int64_t room,
+                         std::size_t kept) {
+  if (is_companion(path)) return "";
+  if (!std::ifstream(file)) return "it cannot be read";
+  if (stored_name(path).size() > NAME_MAX) return "its path is too long";
+  if (static_cast<std::int64_t>(file_size(file)) <= room && kept < kMostFiles) return "";
+  return fmt::format("they keep at most {} and {} of a folder's other files",
+                     format_bytes(kMostOtherBytes), kMostFiles);
+}
+
 struct Listing {
-  std::vector<std::string> kept;  // paths from the folder
-  std::vector<std::string> left_out;
+  std::vector<std::string> kept;                              // paths from the folder
+  std::vector<std::pair<std::string, std::string>> left_out;  // each path with its reason
 };
 
 // Breadth first, so that the limits leave out the deepest files.
@@ -77,27 +103,18 @@ Listing list_folder(const fs::path& folder) {
       std::error_code ignored;
       if (is_directory(entry, ignored) && is_part_of_model(entry)) folders.emplace_back(path);
       if (!is_regular_file(entry, ignored) || is_weights(entry) || name == ".git" ||
-          name.starts_with(".stagecraft")) {
+          (name.starts_with(".stagecraft") && path != kTokenizerRecordName)) {
         continue;
       }
-      const auto size = is_companion(path) ? 0 : static_cast<std::int64_t>(file_size(entry));
-      const bool fits = is_companion(path) || (size <= room && listing.kept.size() < kMostFiles);
-      (fits ? listing.kept : listing.left_out).push_back(path);
-      if (fits) room -= size;
+      if (std::string why = why_left_out(entry, path, room, listing.kept.size()); !why.empty()) {
+        listing.left_out.emplace_back(path, std::move(why));
+        continue;
+      }
+      listing.kept.push_back(path);
+      if (!is_companion(path)) room -= static_cast<std::int64_t>(file_size(entry));
     }
   }
   return listing;
-}
-
-// Percent-encoded, so that it is one name in plain ASCII, and not the manifest's.
-std::string stored_name(std::string_view path) {
-  std::string name;
-  for (const char letter : path) {
-    const bool is_plain = letter >= ' ' && letter <= '~' && letter != '/' && letter != '%' &&
-                          (letter != '.' || path != kManifestName);
-    name += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", letter & 0xff);
-  }
-  return name;
 }
 
 // By their paths in a model's folder, with the place of each on the disk.
@@ -157,13 +174,16 @@ Companions read_companions(const std::string& folder, const std::string& tokeniz
 }
 
 std::vector<std::string> companion_notices(const std::string& folder) {
-  const std::vector<std::string> left_out = list_folder(folder).left_out;
-  if (left_out.empty()) return {};
-  return {
-      fmt::format("checkpoints and exports go without '{}'{}: they keep at most {} and {} of a "
-                  "folder's other files",
-                  left_out[0], left_out.size() > 1 ? " and others" : "",
-                  format_bytes(kMostOtherBytes), kMostFiles)};
+  std::map<std::string, std::vector<std::string>> paths_by_reason;
+  const Listing listing = list_folder(folder);
+  for (const auto& [path, why] : listing.left_out) paths_by_reason[why].push_back(path);
+  std::vector<std::string> notices;
+  notices.reserve(paths_by_reason.size());
+  for (const auto& [why, paths] : paths_by_reason) {
+    notices.push_back(fmt::format("checkpoints and exports go without '{}'{}: {}", paths[0],
+                                  paths.size() > 1 ? " and others" : "", why));
+  }
+  return notices;
 }
 
 }  // namespace stagecraft

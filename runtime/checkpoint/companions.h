@@ -24,7 +24,7 @@ bool is_companion(std::string_view name);
 // cannot be read.
 Companions read_companions(const std::string& folder, const std::string& tokenizer);
 
-// Names the files of a model's folder that are too large to be companions, if there are any.
+// Names the files of a model's folder that cannot be companions, and says why.
 std::vector<std::string> companion_notices(const std::string& folder);
 
 }  // namespace stagecraft

@@ -69,17 +69,41 @@ std::vector<std::string> check_tokenizer(const Corpus::Source& source, const std
                       source.path, path)};
 }
 
-std::string record_of(const TokenStamp& stamp) {
-  return fmt::format("stc1 {:016x}\n", stamp.tokenizer.vocabulary);
+std::string record_of(const TokenizerDigest& tokenizer) {
+  return fmt::format("stc1 {:016x}\n", tokenizer.vocabulary);
+}
+
+// Empty if there is no folder, or it has no record.
+std::string record_in(const std::string& folder) {
+  const std::filesystem::path path = std::filesystem::path(folder) / kTokenizerRecordName;
+  return !folder.empty() && exists(path) ? std::string(MappedFile(path).bytes()) : "";
+}
+
+void refuse_bytes_after_tokens(const Sources& sources, const std::string& folder) {
+  const auto text = std::ranges::find(sources, true, &Corpus::Source::is_text);
+  if (text == sources.end() || record_in(folder).empty()) return;
+  throw std::invalid_argument(
+      fmt::format("'{}' would be read as bytes, but '{}' was trained on a tokenizer's ids; give "
+                  "that tokenizer with --tokenizer, or `--tokenizer bytes` to read bytes anyway",
+                  text->path, folder));
 }
 
 }  // namespace
 
 std::string tokenizer_record(const Corpus& data) {
   for (const Corpus::Source& source : data.sources()) {
-    if (source.stamp) return record_of(*source.stamp);
+    if (source.stamp) return record_of(source.stamp->tokenizer);
   }
   return "";
+}
+
+void check_tokenizer_matches(const std::string& tokenizer, const std::string& folder) {
+  const std::string record = record_in(folder);
+  if (record.empty() || record == record_of(Tokenizer(tokenizer).digest(0))) return;
+  throw std::invalid_argument(
+      fmt::format("--tokenizer is '{}', but another one wrote the token files that '{}' was "
+                  "trained on; give the one that `tokenize` was given",
+                  tokenizer, folder));
 }
 
 std::vector<std::string> check_data_matches(const Corpus& data,
@@ -92,18 +116,19 @@ std::vector<std::string> check_data_matches(const Corpus& data,
     refuse_overlap(sources, more);
     sources.insert(sources.end(), more.begin(), more.end());
   }
-  if (tokenizer.empty() && !model.are_bytes) refuse_bytes_beside_tokens(sources);
+  if (tokenizer.empty() && !model.are_bytes) {
+    refuse_bytes_beside_tokens(sources);
+    refuse_bytes_after_tokens(sources, model.folder);
+  }
 
   std::erase_if(sources, [](const Corpus::Source& source) { return !source.stamp; });
   if (sources.empty()) return {};
   const Corpus::Source& first = sources.front();
   if (tokenizer.empty() && model.are_bytes && first.stamp->tokenizer.size != 256)
     refuse_tokenizer(first, "the model's, whose tokens are bytes");
-  const std::filesystem::path record = std::filesystem::path(model.folder) / kTokenizerRecordName;
-  if (tokenizer.empty() && !model.folder.empty() && exists(record) &&
-      MappedFile(record).bytes() != record_of(*first.stamp)) {
+  const std::string record = record_in(model.folder);
+  if (tokenizer.empty() && !record.empty() && record != record_of(first.stamp->tokenizer))
     refuse_tokenizer(first, fmt::format("the files that '{}' was trained on", model.folder));
-  }
   std::vector<std::string> notices;
   std::set<std::uint64_t> seen;
   for (const Corpus::Source& source : sources) {

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <stdexcept>
 
@@ -33,6 +34,7 @@ std::string shard_path(const std::string& path, std::size_t index) {
 
 void refuse_stale_shards(const std::vector<std::string>& paths) {
   const std::set<fs::path> all(paths.begin(), paths.end());
+  std::map<fs::path, std::size_t> last_shards;  // of the latest run for each --out, once seen
   for (const fs::path& path : all) {
     const std::string stem = path.stem();
     const std::size_t mark = stem.rfind('_');
@@ -47,12 +49,18 @@ void refuse_stale_shards(const std::vector<std::string>& paths) {
                       "one is stale; move the older away, or rename it if both are wanted",
                       whole.string(), path.string()));
     }
-    const auto before = index > 0 ? stamp_of_shard(whole, index - 1) : std::nullopt;
-    if (!before || !before->is_last) continue;
+    const auto note_if_last = [&](std::size_t shard) {
+      const std::optional<TokenStamp> stamp = stamp_of_shard(whole, shard);
+      if (stamp && stamp->is_last) last_shards.emplace(whole, shard);
+    };
+    if (index > 0) note_if_last(index - 1);  // which need not be among the paths
+    note_if_last(index);
+    const auto last = last_shards.find(whole);
+    if (last == last_shards.end() || index <= last->second) continue;
     throw std::invalid_argument(
         fmt::format("'{}' is a stale shard: `tokenize` last wrote {} of that name, ending with "
                     "'{}'; move the later ones away, or rename them if they are wanted",
-                    path.string(), index, shard_path(whole, index - 1)));
+                    path.string(), last->second + 1, shard_path(whole, last->second)));
   }
 }
 

@@ -1,15 +1,13 @@
 #include "runtime/data/token_writer.h"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
-#include <stdexcept>
 
 #include "runtime/data/shards.h"
 #include "runtime/data/token_formats.h"
+#include "runtime/output/output_file.h"
 
 namespace stagecraft {
 
@@ -23,7 +21,7 @@ TokenWriter::TokenWriter(std::string path, std::int64_t vocab, std::int64_t shar
       file_(nullptr, std::fclose) {}
 
 TokenWriter::~TokenWriter() {
-  for (std::size_t index = 0; index < shards_; ++index) std::remove(partial_name(index).c_str());
+  for (const std::string& draft : drafts_) std::remove(draft.c_str());
 }
 
 void TokenWriter::write(std::span<const std::int32_t> ids) {
@@ -42,33 +40,32 @@ void TokenWriter::write(std::span<const std::int32_t> ids) {
 std::vector<std::string> TokenWriter::finish() {
   if (file_) close_shard(/*is_last=*/true);
   std::vector<std::string> names;
-  for (std::size_t index = 0; index < shards_; ++index) {
-    names.push_back(numbered_ || shards_ > 1 ? shard_name(index) : path_);
-    check(std::rename(partial_name(index).c_str(), names.back().c_str()) == 0);
+  for (std::size_t index = 0; index < drafts_.size(); ++index) {
+    names.push_back(numbered_ || drafts_.size() > 1 ? shard_name(index) : path_);
+    replace_output(names.back(), drafts_[index]);
   }
-  shards_ = 0;
+  drafts_.clear();
   return names;
 }
 
 std::string TokenWriter::shard_name(std::size_t index) const { return shard_path(path_, index); }
 
-// What a killed process leaves is in plain view, matches no `*.bin`, and goes with the next run.
-std::string TokenWriter::partial_name(std::size_t index) const {
-  return fmt::format("{}.{}.partial", path_, index);
-}
-
+// A draft may be huge, so it is not hidden, and the next run reuses the name of one that a kill
+// left.
 void TokenWriter::open_shard() {
-  file_.reset(std::fopen(partial_name(shards_++).c_str(), "wb"));
+  const std::string name = numbered_ || !drafts_.empty() ? shard_name(drafts_.size()) : path_;
+  drafts_.push_back(Destination(name).path.string() + ".tokenize.partial");
+  file_.reset(std::fopen(drafts_.back().c_str(), "wb"));
   check(file_ != nullptr);
   in_shard_ = 0;
   put(llmc_header(width_, 0));
 }
 
 void TokenWriter::close_shard(bool is_last) {
-  const bool is_shard = numbered_ || shards_ > 1 || !is_last;
+  const bool is_shard = numbered_ || drafts_.size() > 1 || !is_last;
   std::optional<TokenStamp> stamp;
   if (tokenizer_)
-    stamp = {*tokenizer_, is_shard ? static_cast<std::int32_t>(shards_ - 1) : -1, is_last};
+    stamp = {*tokenizer_, is_shard ? static_cast<std::int32_t>(drafts_.size() - 1) : -1, is_last};
   check(std::fseek(file_.get(), 0, SEEK_SET) == 0);
   put(llmc_header(width_, in_shard_, stamp));
   check(std::fflush(file_.get()) == 0 && fsync(fileno(file_.get())) == 0);
@@ -80,10 +77,7 @@ void TokenWriter::put(const std::string& bytes) {
 }
 
 void TokenWriter::check(bool succeeded) const {
-  if (succeeded) return;
-  throw std::runtime_error(
-      fmt::format("cannot write '{}': {}; make room there, or choose another path", path_,
-                  std::strerror(errno)));
+  if (!succeeded) fail_to_write(path_, {errno, std::generic_category()});
 }
 
 }  // namespace stagecraft

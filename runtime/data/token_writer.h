@@ -32,7 +32,6 @@ class TokenWriter {
   std::string shard_name(std::size_t index) const;
 
  private:
-  std::string partial_name(std::size_t index) const;
   void open_shard();
   void close_shard(bool is_last);
   void put(const std::string& bytes);
@@ -43,7 +42,7 @@ class TokenWriter {
   bool numbered_;
   std::int64_t shard_tokens_;
   std::optional<TokenizerDigest> tokenizer_;
-  std::size_t shards_ = 0;
+  std::vector<std::string> drafts_;  // one for each shard so far
   std::int64_t in_shard_ = 0;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };

@@ -29,6 +29,11 @@ class Draft {
   fs::path path_;
 };
 
+void copy_permissions(const fs::path& from, const fs::path& to) {
+  std::error_code ignored;  // some file systems have no permissions
+  if (exists(from)) permissions(to, status(from).permissions(), ignored);
+}
+
 }  // namespace
 
 void fail_to_write(const std::string& name, std::error_code why) {
@@ -44,12 +49,20 @@ void write_output(const std::string& path, std::string_view contents) {
     if (destination.is_stream()) return OutputFile(destination, path).write(contents);
     const Draft draft(destination.path.parent_path());
     OutputFile file(Destination(draft.path()), path);
-    std::error_code ignored;  // some file systems have no permissions
-    if (exists(destination.path))
-      permissions(draft.path(), status(destination.path).permissions(), ignored);
+    copy_permissions(destination.path, draft.path());  // before it holds anything private
     file.write(contents);
     file.sync();
-    fs::rename(draft.path(), destination.path);
+    replace_output(path, draft.path());
+  } catch (const fs::filesystem_error& error) {
+    fail_to_write(path, error.code());
+  }
+}
+
+void replace_output(const std::string& path, const fs::path& draft) {
+  try {
+    const fs::path target = Destination(path).path;
+    copy_permissions(target, draft);
+    fs::rename(draft, target);
   } catch (const fs::filesystem_error& error) {
     fail_to_write(path, error.code());
   }

@@ -14,6 +14,10 @@ namespace stagecraft {
 // new. A link stays a link, and the file keeps its permissions. A stream is written in place.
 void write_output(const std::string& path, std::string_view contents);
 
+// Renames a finished draft to the file that `path` leads to, whose permissions it takes. The draft
+// must be on that file's file system.
+void replace_output(const std::string& path, const std::filesystem::path& draft);
+
 // A file or a stream that is open for appending.
 class OutputFile {
  public:

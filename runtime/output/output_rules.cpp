@@ -29,7 +29,7 @@ namespace fs = std::filesystem;
                                           output.flag, output.path, why, remedy));
 }
 
-// The same for all names of one file, and for one name of a file that is yet to be made.
+// All names of one file give the same result. A file that is yet to be made gives its path.
 std::string identity_of(const fs::path& path) {
   struct stat status = {};
   if (stat(path.c_str(), &status) != 0) return path;
@@ -46,7 +46,7 @@ fs::path resolved(const fs::path& input) {
   return weakly_canonical(absolute(input, ignored), ignored);
 }
 
-// Those of a model's files whose mere presence changes what is read count even if they are absent.
+// This lists some files that are absent, since making one would change how the model is read.
 std::vector<std::string> files_read_in(const fs::path& folder) {
   std::vector<std::string> files = tokenizer_files(folder);
   std::error_code ignored;
@@ -117,7 +117,8 @@ class Rules {
  private:
   void spare_inputs(const Output& output, const fs::path& path) const {
     if (is_other(path)) return;
-    // In `--model tiny --out tiny`, the first is a name. The file's kind then decides.
+    // In `--model tiny --trace tiny`, the model is a preset and not that file. So a bare word that
+    // both flags share is left to the check of the file's kind.
     const bool is_bare = output.path.find_first_of("./") == std::string::npos;
     for (auto [entry, end] = read_.equal_range(identity_of(path)); entry != end; ++entry) {
       if (!is_bare || entry->second->path != output.path) refuse_as_input(output, *entry->second);
@@ -195,7 +196,7 @@ class Rules {
   static void spare_other_kinds(const Output& output, const fs::path& path) {
     if (!exists(path) || file_size(path) == 0 || is_of_kind(path, output.kind)) return;
     refuse(output, fmt::format("the file there is not {}, and would be lost", name_of(output.kind)),
-           "choose another path, or remove that file");
+           "choose another path, or move that file away");
   }
 
   const std::vector<Input>& inputs_;

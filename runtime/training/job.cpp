@@ -83,6 +83,7 @@ Job::Job(ProcessGroup& group, const Compute& compute, JobRequest request) {
     weights_ = request.folder.empty() ? random_weights(request.seed)
                                       : open_saved_weights(request.folder, *model_);
     companions_ = read_companions(request.folder, request.data.tokenizer);
+    companions_.erase(kTokenizerRecordName);  // it describes the latest run's data
     if (const std::string record = tokenizer_record(training_data_->corpus()); !record.empty())
       companions_[kTokenizerRecordName] = record;
     settings_ = settings_of(request, training_data_->corpus());
@@ -220,9 +221,11 @@ void Job::open_data(const JobRequest& request, BatchRequest batch) {
                               random_key(request.seed, "validation tokens"), text, data.token_type);
     std::ranges::copy(validation->notices(), std::back_inserter(notices_));
   }
-  std::ranges::move(check_data_matches(training, validation,
-                                       {data.tokenizer, data.bytes_are_tokens, request.folder}),
-                    std::back_inserter(notices_));
+  const bool are_bytes = data.bytes_are_tokens ||
+                         (!request.folder.empty() && find_saved_model(request.folder).byte_tokens);
+  std::ranges::move(
+      check_data_matches(training, validation, {data.tokenizer, are_bytes, request.folder}),
+      std::back_inserter(notices_));
   if (!validation && data.validation_fraction > 0) {
     const std::int64_t held_out =
         std::llround(data.validation_fraction * static_cast<double>(training.size()));

@@ -95,6 +95,25 @@ TEST_F(Inputs, DataThatDoesNotBelongTogetherIsRefused) {
   succeed({"eval", "--checkpoint", run, "--data", tokens});
   expect_refusal(stagecraft({"eval", "--checkpoint", run, "--data", folder / "own.bin"}),
                  {"own.bin", "another tokenizer", "was trained on"});
+  expect_refusal(stagecraft({"train", "--model", run, "--data", text()}),
+                 {"as bytes", "was trained on"});
+  succeed({"export", "--checkpoint", run, "--out", folder / "once"});
+  succeed({"export", "--model", folder / "once", "--out", folder / "twice"});
+  for (const Words& command : {Words{"export", "--checkpoint", run, "--out", exported},
+                               Words{"generate", "--model", folder / "twice", "--tokens", "1"},
+                               Words{"eval", "--checkpoint", run, "--data", text()}}) {
+    expect_refusal(stagecraft(command + Words{"--tokenizer", model}), {"another one wrote"});
+    succeed(command + Words{"--tokenizer", folder / "other.json"});
+  }
+
+  // Training on with another tokenizer makes that one the model's.
+  succeed({"train", "--model", run, "--tokenizer", model, "--data", text(), "--steps", "1",
+           "--balance", "estimated", "--out", folder / "moved"});
+  succeed({"generate", "--checkpoint", folder / "moved", "--tokenizer", model, "--tokens", "1"});
+
+  ASSERT_EQ(train(0, {"--vocab", "269", "--data", text(), "--out", folder / "bytes"}).exit_code, 0);
+  expect_refusal(stagecraft({"train", "--model", folder / "bytes", "--data", tokens}),
+                 {"whose tokens are bytes"});
 }
 
 TEST_F(Inputs, ATextEndsWhereTheTokenizerEndedItsRecords) {
@@ -121,7 +140,10 @@ TEST_F(Inputs, ACheckpointAndItsExportKeepTheFoldersFilesAndScoreAlike) {
     fs::create_directory(model / name);
   const Words kept = {"LICENSE", "manifest.json", "50% caf\xe9.png", "chat_template.json",
                       "additional_chat_templates/tools.jinja"};
-  const Words stale = {"pytorch_model.bin", "onnx/model.onnx", "onnx/config.json", ".git/HEAD"};
+  std::string too_long;  // for a checkpoint, where each of these letters takes nine bytes
+  while (too_long.size() < 90) too_long += "\u6a21";
+  const Words stale = {"pytorch_model.bin", "onnx/model.onnx", "onnx/config.json", ".git/HEAD",
+                       too_long};
   for (const std::string& name : kept + stale) folder.write(model / name, name);
   tune_and_export({"--data", text(), "--seq", "4", "--steps", "1"});
   for (const std::string& name : kept) EXPECT_EQ(contents_of(exported / name), name);
@@ -163,9 +185,10 @@ TEST_F(Inputs, WhatElseAFolderSaysIsNamedOrRefused) {
       R"({"rope_parameters":{"rope_theta":500},"architectures":["LlamaForTokenClassification"]})");
   folder.write(model / "model.safetensors.index.json", "{}");
   fs::resize_file(folder.write(model / "corpus.txt", ""), 200 << 20);
+  folder.write(model / std::string(90, '%'), "");
   const std::string report = stagecraft(eval).out;
   for (const char* word : {"rope_parameters disagrees", "LlamaForTokenClassification",
-                           "index of shards", "without 'corpus.txt'"})
+                           "index of shards", "without 'corpus.txt'", "path is too long"})
     EXPECT_THAT(report, HasSubstr(word));
   folder.write(model / "adapter_config.json", "{}");
   expect_refusal(stagecraft(eval), {"adapter_config.json", "merge_and_unload"});

@@ -1,10 +1,12 @@
 // Token files of other tools, data that does not belong together, and data that changes.
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <random>
 
+#include "runtime/checkpoint/companions.h"
 #include "runtime/data/mismatches.h"
 #include "runtime/data/token_writer.h"
 #include "runtime/units.h"
@@ -231,11 +233,25 @@ TEST_F(TokenFiles, ShardsOfAnEarlierRunAreRefused) {
   EXPECT_THAT(size, refuses("stale shard"));
   fs::remove(folder / "a_000002.bin");
   EXPECT_EQ(size(), 6);
+  folder.write("a_000003.bin", test::llmc_file<std::uint16_t>({7}));  // past a gap
+  EXPECT_THAT(size, refuses("a_000003.bin' is a stale shard", "ending with", "a_000001.bin"));
+  fs::remove(folder / "a_000003.bin");
   tokenized("a.bin", tokenizer);
   EXPECT_THAT(size, refuses("a.bin", "a_000000.bin", "different runs"));
 
   for (const char* name : {"b_000000.bin", "b_000001.bin"}) tokenized(name, tokenizer);
   EXPECT_EQ(open({folder / "b_*.bin"}).size(), 18);  // whole files that the user numbered
+}
+
+TEST_F(TokenFiles, AModelsFileThatCannotBeReadIsNamedAndLeftOut) {
+  fs::permissions(folder.path(), fs::perms::all);
+  fs::permissions(folder.write("private.txt", "notes"), fs::perms::none);
+  constexpr uid_t kNobody = 65534;
+  const uid_t user = geteuid();
+  ASSERT_EQ(seteuid(user == 0 ? kNobody : user), 0);  // root can read anything
+  const std::vector<std::string> notices = companion_notices(folder.path());
+  ASSERT_EQ(seteuid(user), 0);
+  EXPECT_THAT(notices, ElementsAre(HasSubstr("'private.txt': it cannot be read")));
 }
 
 TEST_F(TokenFiles, AFileThatChangesIsNotReadOn) {

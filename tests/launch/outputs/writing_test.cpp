@@ -19,6 +19,7 @@ TEST_F(Writing, TokenizeSparesTheFirstTextThatAPatternGivesToOut) {
   folder.write("t/a.txt", "first");
   folder.write("t/b.txt", "second");
   expect_refusal("tokenize --tokenizer words --out t/*.txt", "not an llm.c token file");
+  expect_refusal("tokenize --tokenizer words --out t/*.txt", "move that file away");
   expect_refusal("tokenize --tokenizer words --out t/a.txt 't/*.txt'", "something else");
 }
 
@@ -28,6 +29,24 @@ TEST_F(Writing, ShardsReplaceShardsAndNothingElse) {
   succeed(line);
   folder.write("t_000001.bin", "the user's own");
   expect_refusal(line, "a shard of --out names 't_000001.bin'");
+}
+
+TEST_F(Writing, AShardKeepsItsLinkAndItsPermissions) {
+  constexpr fs::perms kPrivate = fs::perms::owner_read | fs::perms::owner_write;
+  succeed("tokenize text.txt --tokenizer words --out far.bin");
+  fs::permissions("far.bin", kPrivate);
+  fs::create_symlink("far.bin", "t_000001.bin");
+  succeed("tokenize text.txt --tokenizer words --out t.bin --shard-tokens 4");
+  EXPECT_TRUE(fs::is_symlink("t_000001.bin"));
+  EXPECT_EQ(fs::file_size("far.bin"), 1024 + 2 * 4);
+  EXPECT_EQ(fs::status("far.bin").permissions(), kPrivate);
+}
+
+TEST_F(Writing, TokenizeNamesTheEarlierFileThatItDoesNotReplace) {
+  const std::string line = "tokenize text.txt --tokenizer words --out t.bin";
+  EXPECT_EQ(succeed(line).err, "");
+  EXPECT_THAT(succeed(line + " --shard-tokens 9").err, HasSubstr("'t.bin' is left as it was"));
+  EXPECT_THAT(succeed(line).err, HasSubstr("'t_000000.bin' is left as it was"));
 }
 
 TEST_F(Writing, TrainSparesItsConfigAndItsModel) {
