@@ -74,10 +74,15 @@ std::string stored_name(std::string_view path) {
   return name;
 }
 
-// Empty if the file can be a companion. Otherwise a run would fail at its start, or at every save.
+// Empty if the file can be a companion.
 std::string why_left_out(const fs::path& file, const std::string& path, std::int64_t room,
                          std::size_t kept) {
   if (is_companion(path)) return "";
+  // Exports are published, and a file such as .env holds secrets.
+  if (file.filename().string().starts_with('.') && file.filename() != ".gitattributes" &&
+      path != kTokenizerRecordName) {
+    return "it is hidden";
+  }
   if (!std::ifstream(file)) return "it cannot be read";
   if (stored_name(path).size() > NAME_MAX) return "its path is too long";
   if (static_cast<std::int64_t>(file_size(file)) <= room && kept < kMostFiles) return "";

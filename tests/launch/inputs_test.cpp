@@ -186,9 +186,11 @@ TEST_F(Inputs, WhatElseAFolderSaysIsNamedOrRefused) {
   folder.write(model / "model.safetensors.index.json", "{}");
   fs::resize_file(folder.write(model / "corpus.txt", ""), 200 << 20);
   folder.write(model / std::string(90, '%'), "");
+  folder.write(model / ".env", "KEY=secret");
   const std::string report = stagecraft(eval).out;
-  for (const char* word : {"rope_parameters disagrees", "LlamaForTokenClassification",
-                           "index of shards", "without 'corpus.txt'", "path is too long"})
+  for (const char* word :
+       {"rope_parameters disagrees", "LlamaForTokenClassification", "index of shards",
+        "without 'corpus.txt'", "path is too long", "without '.env'"})
     EXPECT_THAT(report, HasSubstr(word));
   folder.write(model / "adapter_config.json", "{}");
   expect_refusal(stagecraft(eval), {"adapter_config.json", "merge_and_unload"});

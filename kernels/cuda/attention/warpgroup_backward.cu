@@ -19,14 +19,13 @@ struct KeyStage {
 };
 
 struct QueryShared {
-  KeyStage ring[4];
+  KeyStage ring[kStages];
   OwnRow queries[kBlockRows];
   OwnRow d_out[kBlockRows];
   float sums[kWarps][kSide];
 };
 
 // Runs first, and leaves its queries' terms for the other kernel.
-template <int kLag>
 __global__ void __launch_bounds__(kThreads, 1)
     warpgroup_query_gradient(BackwardTensors<Bf16> tensors, Scratch scratch, Heads heads,
                              BlockOrder order) {
@@ -62,7 +61,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const float to_log2 = heads.scale * kLog2E;
   const int diagonal = kGroups * work.tile + group();
   steps.run(
-      min(diagonal + 1, count), kLag == 1 && group() == 0,
+      min(diagonal + 1, count), group() == 0,
       [&](const KeyStage& stage, int step) {
         start_dot(weights, queries, stage.keys);
         start_dot(gradient, d_out, stage.values);
@@ -93,7 +92,7 @@ struct QueryStage {
 };
 
 struct KeyShared {
-  QueryStage ring[4];
+  QueryStage ring[kStages];
   OwnRow keys[kBlockRows];
   OwnRow values[kBlockRows];
   float key_sums[kWarps][kSide];
@@ -102,7 +101,6 @@ struct KeyShared {
 
 // Scores are transposed here, with a row to each key, so that they serve as left operands. The
 // steps go from the last queries to the first, and at each tile of them through the group's heads.
-template <int kLag>
 __global__ void __launch_bounds__(kThreads, 1)
     warpgroup_key_gradient(BackwardTensors<Bf16> tensors, Scratch scratch, Heads heads,
                            BlockOrder order) {
@@ -150,7 +148,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const float to_log2 = heads.scale * kLog2E;
   const int own_count = count - group() * heads.group;
   steps.run(
-      own_count, kLag == 1 && group() == 1,
+      own_count, group() == 1,
       [&](const QueryStage& stage, int step) {
         start_dot(weights, keys, stage.queries);
         start_dot(gradient, values, stage.d_out);
@@ -190,11 +188,9 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 void enqueue_warpgroup(Context& context, const AttentionBackward& op) {
   using namespace warpgroup;
-  static const bool lag = !getenv("NOLAG");
-  flash::enqueue_gradients(
-      context, op, kBlockRows, kThreads,
-      {lag ? warpgroup_query_gradient<1> : warpgroup_query_gradient<0>, kSharedBytes<QueryShared>},
-      {lag ? warpgroup_key_gradient<1> : warpgroup_key_gradient<0>, kSharedBytes<KeyShared>});
+  flash::enqueue_gradients(context, op, kBlockRows, kThreads,
+                           {warpgroup_query_gradient, kSharedBytes<QueryShared>},
+                           {warpgroup_key_gradient, kSharedBytes<KeyShared>});
 }
 
 }  // namespace stagecraft::cuda

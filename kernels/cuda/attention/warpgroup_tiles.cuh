@@ -15,6 +15,8 @@ inline constexpr int kWarps = 4 * kGroups;
 inline constexpr int kThreads = kWarps * kWarp;
 inline constexpr int kBlockRows = kSide * kGroups;
 inline constexpr int kDepth = 16;  // of one instruction
+// Two steps are on their way, one is in use, and products may still read the one before it.
+inline constexpr int kStages = 4;
 
 using Square = flash::Accumulator<16, kSide>;  // a warp's rows of a warpgroup's result
 using OwnRow = flash::SharedRow<kSide>;
@@ -129,9 +131,6 @@ __device__ __forceinline__ void await(Square& result) {
 template <typename Stage, typename Fetch>
 class Steps {
  public:
-  // Two steps are on their way, one is in use, and products may still read the one before it.
-  static constexpr int kStages = 4;
-
   __device__ __forceinline__ Steps(Stage (&ring)[kStages], int count, const Fetch& fetch)
       : ring_(ring), count_(count), fetch_(fetch) {
     fetch_next();
