@@ -39,7 +39,8 @@ FastPaths::FastPaths(const Card& card) : generation_(card.generation) {
   (*this)[Path::cudnn_attention] = {"cudnn-attention", has_cudnn()};
   // Blackwell's deterministic backward pass stores no scores.
   (*this)[Path::cudnn_slices] = {"cudnn-slices", has_cudnn() && card.generation != kBlackwell};
-  (*this)[Path::warpgroup_attention] = {"warpgroup-attention", card.generation == kHopper};
+  // It is off until it has been timed beside cuDNN on a card.
+  (*this)[Path::warpgroup_attention] = {"warpgroup-attention", false};
 }
 
 void FastPaths::note_fallback(Path path, Refusal reason) {

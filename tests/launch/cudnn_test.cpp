@@ -32,9 +32,14 @@ class TrainWithCudnn : public Train {
 };
 
 TEST_F(TrainWithCudnn, TheEmulatorUsesOurTensorCoreKernelsByDefault) {
-  EXPECT_THAT(train_with("", {"--hidden", "64", "--heads", "1"}),
-              HasSubstr("forward: tensor-core; backward: warpgroup"));
+  const Words head_of_64 = {"--hidden", "64", "--heads", "1"};
+  EXPECT_THAT(train_with("", head_of_64), HasSubstr("forward: tensor-core; backward: tensor-core"));
+  EXPECT_EQ(summary_["attention"], both("tensor-core"));
+  const double loss = summary_["loss"];
+
+  train_with("", head_of_64 + Words{"--enable", "warpgroup-attention"});
   EXPECT_EQ(summary_["attention"], Json({{"forward", "tensor-core"}, {"backward", "warpgroup"}}));
+  EXPECT_NEAR(summary_["loss"], loss, 2e-3 * loss);
 }
 
 TEST_F(TrainWithCudnn, NamesItAndGivesTheSameLossOnTwoRanks) {

@@ -13,11 +13,10 @@ using cuda::Path;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-TEST(CardDefaults, HoppersPathsAreOffOnOtherCards) {
+TEST(CardDefaults, GeluEpiloguesAreOnOnlyOnHopper) {
   for (const int generation : {8, 9, 10, 12}) {
     cuda::FastPaths paths({.generation = generation});
-    for (const Path path :
-         {Path::gelu_epilogue, Path::gelu_gradient_epilogue, Path::warpgroup_attention}) {
+    for (const Path path : {Path::gelu_epilogue, Path::gelu_gradient_epilogue}) {
       EXPECT_EQ(paths[path].enabled, generation == 9) << paths[path].name << " on " << generation;
     }
   }

@@ -58,6 +58,7 @@ TEST_F(Flash, FaultyTensorCoresAreSwitchedOff) {
   for (const float error : {0.05F, NAN}) {
     cuda::ptx::mma_error = error;
     ops_ = device_->make_ops(*stream_, {});
+    ops_->enable_fast_path("warpgroup-attention");
     ops_->check_fast_paths(DType::bf16, {64});
     for (const char* name : {"tensor-core-attention", "warpgroup-attention"}) {
       EXPECT_FALSE(path(name).enabled) << name << ", " << error;

@@ -53,7 +53,7 @@ TEST_P(Gradients, MatchWithAnUntiedHeadInRaggedChunks) {
 }
 
 TEST_P(Gradients, MatchAtHeadSize64OnARaggedSequenceOfSeveralTiles) {
-  if (!on_cpu()) compute_->disabled_paths = {"cudnn-attention", "warpgroup-attention"};
+  if (!on_cpu()) compute_->disabled_paths = {"cudnn-attention"};
   use_model({.blocks = 1, .hidden = 128, .heads = 2, .inner = 64, .vocab = 97, .positions = 300},
             {.samples = 1, .seq = 277});
   const auto tensor_core_calls = [&] {
