@@ -154,7 +154,7 @@ INSTANTIATE_TEST_SUITE_P(, Reference, testing::Values("gpt2-tiny", "llama-tiny")
 TEST_P(Reference, MatchesPyTorch) {
   const char* references = std::getenv("STAGECRAFT_REFERENCE");
   if (references == nullptr) GTEST_SKIP() << "STAGECRAFT_REFERENCE is not set";
-  const std::filesystem::path source = std::filesystem::path(references) / GetParam();
+  const std::filesystem::path source = std::filesystem::absolute(references) / GetParam();
   const Json expected = Json::parse(contents_of(source / "expected.json"));
   Words flags = {"train",
                  "--model",
