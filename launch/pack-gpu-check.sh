@@ -132,7 +132,8 @@ add_libraries
 tar -C "$work" --owner=0 --group=0 --use-compress-program 'gzip -9' -cf "$work/archive" stagecraft-gpu-check
 
 bytes=$(stat -c %s "$work/archive")
-if ((bytes >= kLargestBytes)); then
+# A rehearsal's archive stays on this machine, and each of its programs holds the whole emulator.
+if ! $emulated && ((bytes >= kLargestBytes)); then
   echo "the archive has $bytes bytes, and must stay under $kLargestBytes; pack a Release build" >&2
   exit 1
 fi
