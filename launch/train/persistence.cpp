@@ -22,8 +22,9 @@ std::string shell_word(const std::string& text) {
 
 void PersistenceOptions::declare(Flags& flags) {
   flags.section("Checkpoints");
-  flags.add("--out", &folder,
-            "a folder to save in and resume from; by default a new one in ./stagecraft-runs")
+  flags
+      .add("--out", &folder,
+           "a folder to save in and resume from; by default a new one in ./stagecraft-runs")
       .writes(FileKind::run);
   flags.add("--no-save", &no_save, "save nothing; the default for synthetic data without --out");
   flags

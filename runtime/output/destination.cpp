@@ -38,13 +38,17 @@ bool Destination::is_stream() const {
   return descriptor || is_fifo(path) || is_character_file(path);
 }
 
-fs::path set_aside(const fs::path& path) {
+fs::path free_name_beside(const fs::path& path) {
   for (int number = 1;; ++number) {
-    fs::path aside = fmt::format("{}.{}", path.string(), number);
-    if (exists(symlink_status(aside))) continue;
-    fs::rename(path, aside);
-    return aside;
+    fs::path name = fmt::format("{}.{}", path.string(), number);
+    if (!exists(symlink_status(name))) return name;
   }
+}
+
+fs::path set_aside(const fs::path& path) {
+  fs::path aside = free_name_beside(path);
+  fs::rename(path, aside);
+  return aside;
 }
 
 }  // namespace stagecraft

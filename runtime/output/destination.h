@@ -18,7 +18,9 @@ struct Destination {
   std::optional<int> descriptor;  // of this process, for a name such as /dev/stdout or /dev/fd/3
 };
 
-// Renames a file to the first of PATH.1, PATH.2 and so on that is free, and returns that.
+// The first of PATH.1, PATH.2 and so on that names nothing.
+std::filesystem::path free_name_beside(const std::filesystem::path& path);
+// Renames a file to that name, and returns it.
 std::filesystem::path set_aside(const std::filesystem::path& path);
 
 }  // namespace stagecraft

@@ -53,16 +53,15 @@ std::optional<std::string> MetricsFile::make_way(const fs::path& path) const {
     resize_file(path, kept.size());  // a kill may have left a part of a line
     return std::nullopt;
   }
-  const fs::path aside = set_aside(path);
   if (kept.empty()) {
-    return fmt::format("'{}' held earlier metrics, which are now in '{}'", path_, aside.string());
+    return fmt::format("'{}' held earlier metrics, which are now in '{}'", path_,
+                       set_aside(path).string());
   }
-  try {
-    write_output(path, kept);
-  } catch (const std::runtime_error&) {
-    fs::rename(aside, path);  // for the next resume to find
-    throw;
-  }
+  // The file stays in its place, so that the next resume finds its lines after a kill at any
+  // moment.
+  const fs::path aside = free_name_beside(path);
+  copy_file(path, aside);
+  resize_file(path, kept.size());
   return fmt::format("'{}' went past step {}, and is cut back to it; all that it held is in '{}'",
                      path_, resumed_step_, aside.string());
 }

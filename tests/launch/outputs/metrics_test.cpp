@@ -63,6 +63,14 @@ TEST_F(Metrics, AResumeKeepsTheLinesThatItCutsOff) {
   EXPECT_EQ(contents_of("m.1"), lines(1, 9));
 }
 
+// A kill while the file was away would make the next resume start an empty one.
+TEST_F(Metrics, AResumeNeverMovesTheFileThatItContinues) {
+  folder.write("m", lines(1, 9));
+  fs::create_hard_link("m", "same-file");
+  resume(3);
+  EXPECT_TRUE(fs::equivalent("m", "same-file"));
+}
+
 TEST_F(Metrics, AResumeDoesNotAddToAShorterRunsFile) {
   folder.write("m", lines(1, 3));
   EXPECT_THAT(resume(9), Optional(HasSubstr("m.1")));
