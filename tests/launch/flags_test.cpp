@@ -8,7 +8,6 @@ namespace {
 
 using test::refuses;
 using testing::ElementsAre;
-using testing::HasSubstr;
 
 class CommandLine : public testing::Test {
  protected:

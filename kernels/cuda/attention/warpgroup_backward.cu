@@ -10,7 +10,6 @@ namespace {
 
 using flash::col_of;
 using flash::GradientWriter;
-using flash::row_of;
 using flash::Scratch;
 
 struct KeyStage {
