@@ -1,12 +1,13 @@
 stagecraft_tests(launch
-  SOURCES cluster_test.cpp defaults_test.cpp flags_test.cpp memory_test.cpp saved_model_test.cpp
-          tokenize_test.cpp train_test.cpp
+  SOURCES cluster_test.cpp defaults_test.cpp flags_test.cpp inputs_test.cpp kept_work_test.cpp
+          memory_test.cpp readme_test.cpp released_files_test.cpp resume_test.cpp
+          saved_model_test.cpp tokenize_test.cpp train_test.cpp
   LIBRARIES stagecraft_launch stagecraft_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(launch_test_objects PRIVATE
                            STAGECRAFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
                            STAGECRAFT_SBATCH="${PROJECT_SOURCE_DIR}/launch/train.sbatch")
-target_sources(launch_test_objects PRIVATE inputs_test.cpp kept_work_test.cpp
-                                           released_files_test.cpp resume_test.cpp)
+set_source_files_properties(readme_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS STAGECRAFT_README="${PROJECT_SOURCE_DIR}/README.md")
 add_dependencies(launch-tests stagecraft)
 if(STAGECRAFT_HAS_CUDA)
   add_dependencies(launch-tests stagecraft-emulated)
