@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <ctime>
 #include <fstream>
 #include <thread>
 
 #include "launch/bench/peaks.h"
+#include "launch/shell_word.h"
 #include "runtime/placement/cores.h"
 
 namespace stagecraft::throughput {
@@ -24,17 +24,6 @@ std::vector<std::string> distinct_over_ranks(ProcessGroup& group, const std::str
   std::vector<std::string> values;
   for (const std::string& value : group.all_gather(own)) add_once(values, value);
   return values;
-}
-
-std::string shell_word(const std::string& word) {
-  const auto plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("-_./,=:+").find(letter) != std::string::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
 }
 
 std::string command_line() {

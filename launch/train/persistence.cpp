@@ -6,19 +6,9 @@
 #include <fstream>
 #include <stdexcept>
 
+#include "launch/shell_word.h"
+
 namespace stagecraft {
-namespace {
-
-std::string shell_word(const std::string& text) {
-  constexpr const char* kPlain =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_./-";
-  if (text.find_first_not_of(kPlain) == std::string::npos) return text;
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return word + "'";
-}
-
-}  // namespace
 
 void PersistenceOptions::declare(Flags& flags) {
   flags.section("Checkpoints");

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <climits>
 #include <filesystem>
 #include <fstream>
@@ -15,6 +14,7 @@
 #include "model/files/text_file.h"
 #include "model/tokenizer/tokenizer.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/percent_encoding.h"
 #include "runtime/checkpoint/step_folders.h"
 #include "runtime/data/mismatches.h"
 #include "runtime/units.h"
@@ -65,13 +65,9 @@ bool is_part_of_model(const fs::path& subfolder) {
 // A file's name in a checkpoint. Percent-encoding makes its path one name in plain ASCII, and keeps
 // a model's own manifest.json apart from the checkpoint's.
 std::string stored_name(std::string_view path) {
-  std::string name;
-  for (const char letter : path) {
-    const bool is_plain = letter >= ' ' && letter <= '~' && letter != '/' && letter != '%' &&
-                          (letter != '.' || path != kManifestName);
-    name += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", letter & 0xff);
-  }
-  return name;
+  return percent_encoded(path, [&](unsigned char byte) {
+    return byte >= ' ' && byte <= '~' && byte != '/' && (byte != '.' || path != kManifestName);
+  });
 }
 
 // Empty if the file can be a companion.
@@ -138,15 +134,8 @@ std::map<std::string, fs::path> files_of(const fs::path& folder) {
 }  // namespace
 
 std::string companion_path(std::string_view name) {
-  std::string decoded;
-  for (std::size_t place = 0; place < name.size(); ++place) {
-    auto letter = static_cast<unsigned char>(name[place]);
-    if (letter == '%' && place + 2 < name.size()) {
-      std::from_chars(&name[place + 1], &name[place + 2] + 1, letter, 16);
-      place += 2;
-    }
-    if (letter != 0) decoded += static_cast<char>(letter);
-  }
+  std::string decoded = percent_decoded(name);
+  std::erase(decoded, '\0');
   return (fs::path("/") / decoded).lexically_normal().relative_path();
 }
 

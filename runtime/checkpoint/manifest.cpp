@@ -3,10 +3,11 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "model/files/json_file.h"
+
+#include "runtime/checkpoint/percent_encoding.h"
 
 namespace stagecraft {
 
@@ -37,28 +38,11 @@ bool has_only_counts(const nlohmann::json& json) {
 }
 
 // A path is any bytes, but JSON holds only Unicode. So words are percent-encoded, as in a URL.
-std::string percent_encoded(const std::string& word) {
-  std::string text;
-  for (const unsigned char byte : word)
-    text += byte == '%' || byte > 0x7f ? fmt::format("%{:02X}", byte)
-                                       : std::string(1, static_cast<char>(byte));
-  return text;
+std::string as_ascii(std::string_view word) {
+  return percent_encoded(word, [](unsigned char byte) { return byte <= 0x7f; });
 }
 
-std::string percent_decoded(const std::string& text) {
-  std::string word;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    auto byte = static_cast<unsigned char>(text[at]);
-    if (byte == '%' && at + 2 < text.size()) {
-      std::from_chars(&text[at + 1], &text[at + 3], byte, 16);
-      at += 2;
-    }
-    word += static_cast<char>(byte);
-  }
-  return word;
-}
-
-RunDescription recoded(RunDescription run, std::string (*recode)(const std::string&)) {
+RunDescription recoded(RunDescription run, std::string (*recode)(std::string_view)) {
   for (auto& [name, words] : run.flags) std::ranges::transform(words, words.begin(), recode);
   for (const auto& [whole, relative] : std::exchange(run.relative_paths, {}))
     run.relative_paths[recode(whole)] = recode(relative);
@@ -106,7 +90,7 @@ std::string checksum_of(std::string_view bytes) {
 
 std::string to_text(const Manifest& manifest) {
   nlohmann::json json = manifest;
-  json["run"] = recoded(manifest.run, percent_encoded);
+  json["run"] = recoded(manifest.run, as_ascii);
   nlohmann::json& trend = json["history"]["trend"];
   for (const char* loss : kLosses) trend[loss] = trend[loss].dump();
   json["format"] = kFormat;
