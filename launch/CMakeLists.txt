@@ -2,72 +2,71 @@ find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 stagecraft_library(launch
-  bench/command.cpp
-  bench/compare.cpp
-  bench/environment.cpp
-  bench/json.cpp
-  bench/peaks.cpp
-  bench/plot.cpp
-  bench/report.cpp
-  bench/results.cpp
-  bench/runner.cpp
-  bench/sweep.cpp
-  bench/workloads.cpp
-  compare/command.cpp
-  compare/cost_source.cpp
-  compare/entry.cpp
-  compare/measure.cpp
-  compare/options.cpp
-  compare/plot.cpp
-  compare/records.cpp
-  compare/text.cpp
-  config_file.cpp
-  cost_flags.cpp
-  curve_command.cpp
-  doctor_command.cpp
-  eval_command.cpp
-  export_command.cpp
-  flag_values.cpp
-  flags.cpp
-  generate_command.cpp
+  commands/bench/command.cpp
+  commands/bench/compare.cpp
+  commands/bench/environment.cpp
+  commands/bench/json.cpp
+  commands/bench/peaks.cpp
+  commands/bench/plot.cpp
+  commands/bench/report.cpp
+  commands/bench/results.cpp
+  commands/bench/runner.cpp
+  commands/bench/sweep.cpp
+  commands/bench/workloads.cpp
+  commands/compare/command.cpp
+  commands/compare/cost_source.cpp
+  commands/compare/entry.cpp
+  commands/compare/measure.cpp
+  commands/compare/options.cpp
+  commands/compare/plot.cpp
+  commands/compare/records.cpp
+  commands/compare/text.cpp
+  commands/curve.cpp
+  commands/doctor.cpp
+  commands/eval.cpp
+  commands/export.cpp
+  commands/generate.cpp
+  commands/plan/command.cpp
+  commands/plan/effort.cpp
+  commands/plan/frontier.cpp
+  commands/plan/subject.cpp
+  commands/profile.cpp
+  commands/schedule.cpp
+  commands/sizing.cpp
+  commands/tokenize.cpp
+  commands/train/command.cpp
+  commands/train/json.cpp
+  commands/train/offload_report.cpp
+  commands/train/options.cpp
+  commands/train/persistence.cpp
+  commands/train/report.cpp
+  commands/train/stored_flags.cpp
+  commands/train/time_report.cpp
+  commands/zero_bubble.cpp
+  flags/config_file.cpp
+  flags/cost_flags.cpp
+  flags/flag_values.cpp
+  flags/flags.cpp
+  flags/memory_flags.cpp
+  flags/model_flags.cpp
+  flags/output_flags.cpp
+  flags/saved_model_flags.cpp
   kernel_report.cpp
-  memory_flags.cpp
-  model_flags.cpp
-  output_flags.cpp
-  plan/command.cpp
-  plan/effort.cpp
-  plan/frontier.cpp
-  plan/subject.cpp
-  presets.cpp
-  profile.cpp
   progress_bar.cpp
-  saved_model_flags.cpp
-  schedule_command.cpp
-  table_output.cpp
-  sizing_command.cpp
   standard_output.cpp
   subcommands.cpp
+  table_output.cpp
   text_table.cpp
-  tokenize_command.cpp
-  train/command.cpp
-  train/json.cpp
-  train/offload_report.cpp
-  train/options.cpp
-  train/persistence.cpp
-  train/report.cpp
-  train/stored_flags.cpp
-  train/time_report.cpp
-  zero_bubble_command.cpp
 )
 target_link_libraries(stagecraft_launch
   PUBLIC stagecraft_runtime stagecraft_planner
   PRIVATE CLI11::CLI11 tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
 # CLI11 is large and runs once.
-set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(flags/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(stagecraft_main OBJECT main.cpp)
 target_link_libraries(stagecraft_main PUBLIC stagecraft_launch)
-set_source_files_properties(main.cpp bench/environment.cpp PROPERTIES
+set_source_files_properties(main.cpp commands/bench/environment.cpp PROPERTIES
                             COMPILE_DEFINITIONS STAGECRAFT_VERSION="${PROJECT_VERSION}")
 
 add_executable(stagecraft)

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 
 namespace stagecraft {
 

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "launch/output_flags.h"
+#include "launch/flags/output_flags.h"
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/output/output_file.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 #include "scheduler/evaluate.h"
 
 namespace stagecraft {

@@ -73,7 +73,7 @@ void validate(const ModelConfig& config, const MicrobatchShape& shape) {
   require_within("layer count", config.blocks, 4096);
   require_within("hidden size", config.hidden, 1 << 16);
   require_within("head count", config.heads, 1 << 16);
-  require_within("MLP width", config.inner, 1 << 20);
+  require_within("MLP width", config.mlp_width, 1 << 20);
   require_within("vocabulary size", config.vocab, 1 << 24);
   require_within("sequence length", shape.seq, 1 << 24);
   require_within("position count", config.positions, 1 << 24);

@@ -34,7 +34,7 @@ struct ModelConfig {
   std::int64_t blocks = 0;  // each an attention and an MLP half-block
   std::int64_t hidden = 0;
   std::int64_t heads = 0;
-  std::int64_t inner = 0;  // the MLP's width
+  std::int64_t mlp_width = 0;  // the MLP's width
   std::int64_t vocab = 0;
   std::int64_t positions = 0;
   bool tied = true;  // whether the head uses the embedding's table
@@ -55,7 +55,7 @@ struct ModelConfig {
   std::int64_t key_width() const { return kv_heads() * head_size(); }
   std::int64_t qkv_width() const { return query_width() + 2 * key_width(); }
   // Of the MLP's first product, which in Llama makes both the gate and `up`.
-  std::int64_t mlp_expanded_width() const { return is_llama() ? 2 * inner : inner; }
+  std::int64_t mlp_expanded_width() const { return is_llama() ? 2 * mlp_width : mlp_width; }
   // Tensor cores want whole tiles. The extra rows stay zero and out of the softmax.
   std::int64_t padded_vocab() const { return round_up(vocab, 64); }
   bool operator==(const ModelConfig&) const = default;

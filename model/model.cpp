@@ -7,7 +7,7 @@ namespace stagecraft {
 Model::Model(const ModelConfig& config, const MicrobatchShape& shape)
     : config_(config), shape_(shape) {
   validate(config, shape);
-  const LayerContext context{config_, shape_, groups_};
+  const LayerContext context{config_, shape_, buckets_};
   layers_.push_back(make_embedding(context));
   for (std::int64_t block = 0; block < config.blocks; ++block) {
     layers_.push_back(make_attention(context, block));
@@ -18,8 +18,8 @@ Model::Model(const ModelConfig& config, const MicrobatchShape& shape)
 
 std::int64_t Model::parameter_count() const {
   std::int64_t count = 0;
-  for (const ParameterGroup& group : groups_) {
-    for (const Parameter& parameter : group.parameters()) count += parameter.size();
+  for (const Bucket& bucket : buckets_) {
+    for (const Parameter& parameter : bucket.parameters()) count += parameter.size();
   }
   return count;
 }

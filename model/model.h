@@ -19,7 +19,7 @@ class Model {
   const MicrobatchShape& shape() const { return shape_; }
   int layer_count() const { return static_cast<int>(layers_.size()); }
   const Layer& layer(int index) const { return *layers_[index]; }
-  const std::vector<ParameterGroup>& groups() const { return groups_; }
+  const std::vector<Bucket>& buckets() const { return buckets_; }
 
   // The shape of what passes between layers.
   Tensor residual() const { return {nullptr, shape_.dtype, shape_.tokens(), config_.hidden}; }
@@ -30,7 +30,7 @@ class Model {
  private:
   ModelConfig config_;
   MicrobatchShape shape_;
-  std::vector<ParameterGroup> groups_;
+  std::vector<Bucket> buckets_;
   std::vector<std::unique_ptr<Layer>> layers_;
 };
 

@@ -6,8 +6,8 @@
 
 namespace stagecraft {
 
-Parameter ParameterGroup::add_matrix(std::string name, std::int64_t rows, std::int64_t cols,
-                                     float deviation, std::int64_t padding_rows) {
+Parameter Bucket::add_matrix(std::string name, std::int64_t rows, std::int64_t cols,
+                             float deviation, std::int64_t padding_rows) {
   if (vector_size() > 0) throw std::logic_error("the matrix " + name + " follows a vector");
   Parameter added = append({.name = std::move(name),
                             .rows = rows,
@@ -19,7 +19,7 @@ Parameter ParameterGroup::add_matrix(std::string name, std::int64_t rows, std::i
   return added;
 }
 
-Parameter ParameterGroup::add_vector(std::string name, std::int64_t size, float value) {
+Parameter Bucket::add_vector(std::string name, std::int64_t size, float value) {
   return append({.name = std::move(name),
                  .rows = 1,
                  .cols = size,
@@ -27,7 +27,7 @@ Parameter ParameterGroup::add_vector(std::string name, std::int64_t size, float 
                  .initializer = {.mean = value}});
 }
 
-Parameter ParameterGroup::append(Parameter parameter) {
+Parameter Bucket::append(Parameter parameter) {
   parameter.offset = size_;
   size_ += round_up(parameter.stored_rows * parameter.cols, kAlignment / size_of(DType::bf16));
   parameters_.push_back(parameter);

@@ -13,7 +13,7 @@ struct Initializer {
   float deviation = 0;
 };
 
-// One tensor of weights, and its place in its group. Matrices are [out, in]. The default value
+// One tensor of weights, and its place in its bucket. Matrices are [out, in]. The default value
 // stands for one that the model lacks, such as a bias, and gives absent tensors.
 struct Parameter {
   std::string name;  // global, and GPT-2's in either family: "h.3.mlp.c_fc.weight"
@@ -26,7 +26,7 @@ struct Parameter {
 
   std::int64_t size() const { return rows * cols; }
 
-  // Its part of a flat tensor that holds its group from element `start` on.
+  // Its part of a flat tensor that holds its bucket from element `start` on.
   Tensor in(const Tensor& flat, std::int64_t start = 0) const {
     if (size() == 0) return {};
     return {flat.element_range(offset - start, 0).data, flat.dtype, stored_rows, cols};
@@ -35,7 +35,7 @@ struct Parameter {
 
 // Parameters that lie in one flat buffer, and are reduced, sharded and updated together. Matrices
 // come before vectors, so that weight decay covers a prefix. The gaps that align each are zero.
-class ParameterGroup {
+class Bucket {
  public:
   Parameter add_matrix(std::string name, std::int64_t rows, std::int64_t cols, float deviation,
                        std::int64_t padding_rows = 0);

@@ -125,8 +125,8 @@ Split split_from_blocks(const std::vector<double>& blocks, int layers, int stage
   int end = 1;
   for (int stage = 0; stage < stages; ++stage) {
     const double halves = 2 * blocks[stage];
-    const bool inner = stage > 0 && stage < stages - 1;
-    if (halves != std::floor(halves) || halves < (inner ? 1 : 0)) {
+    const bool mlp_width = stage > 0 && stage < stages - 1;
+    if (halves != std::floor(halves) || halves < (mlp_width ? 1 : 0)) {
       throw refuse(fmt::format(
           "gives stage {} {} layers, but a stage holds a multiple of 0.5, and only the first and "
           "the last may hold 0; change that number",

@@ -34,9 +34,9 @@ class RandomWeights final : public WeightSource {
 
 }  // namespace
 
-std::vector<float> WeightSource::read_group(const ParameterGroup& group) const {
-  std::vector<float> flat(group.size());
-  for (const Parameter& parameter : group.parameters()) {
+std::vector<float> WeightSource::read_bucket(const Bucket& bucket) const {
+  std::vector<float> flat(bucket.size());
+  for (const Parameter& parameter : bucket.parameters()) {
     read(parameter, std::span(flat).subspan(parameter.offset, parameter.size()));
   }
   return flat;

@@ -15,8 +15,8 @@ class WeightSource {
   // Writes the parameter's rows * cols values, in row-major order.
   virtual void read(const Parameter& parameter, std::span<float> values) const = 0;
 
-  // The group as it lies in its flat buffer.
-  std::vector<float> read_group(const ParameterGroup& group) const;
+  // The bucket as it lies in its flat buffer.
+  std::vector<float> read_bucket(const Bucket& bucket) const;
 };
 
 // Each value depends on the seed, its parameter's name and its index alone.

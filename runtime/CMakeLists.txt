@@ -4,8 +4,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.0)
 
 stagecraft_library(runtime
+  checkpoint/assets.cpp
   checkpoint/checkpoint.cpp
-  checkpoint/companions.cpp
   checkpoint/durable_file.cpp
   checkpoint/export.cpp
   checkpoint/export_folder.cpp
@@ -33,22 +33,23 @@ stagecraft_library(runtime
   data/token_formats.cpp
   data/token_writer.cpp
   data/watched_file.cpp
+  description/model_choice.cpp
+  description/presets.cpp
   execution/channels.cpp
-  execution/engine.cpp
   execution/executor.cpp
+  execution/kernel_context.cpp
   execution/optimizer.cpp
   execution/parameter_store.cpp
-  execution/pipeline.cpp
   execution/step_buffers.cpp
+  execution/step_runner.cpp
   execution/stopwatch.cpp
+  faults/diagnosis.cpp
   faults/settings.cpp
   faults/stop_request.cpp
-  faults/verdict.cpp
   faults/watchdog.cpp
   inference/generator.cpp
   inference/sampler.cpp
   inference/scorer.cpp
-  layout.cpp
   offload/disk_queue.cpp
   offload/drive.cpp
   offload/tiers.cpp
@@ -66,20 +67,22 @@ stagecraft_library(runtime
   planning/choice.cpp
   planning/default_schedule.cpp
   planning/estimates.cpp
+  planning/layout.cpp
   planning/replanner.cpp
+  planning/workload.cpp
   profile/files.cpp
   profile/hardware.cpp
   profile/json_fields.cpp
+  profile/layer_profiler.cpp
   profile/layer_times.cpp
   profile/probes.cpp
   profile/profile.cpp
-  profile/rehearsal.cpp
   profile/step_history.cpp
   training/batch_notices.cpp
   training/batch_size.cpp
-  training/job.cpp
-  training/keeper.cpp
+  training/checkpointer.cpp
   training/loss_trend.cpp
+  training/prepared_run.cpp
   training/trainer.cpp
   units.cpp
 )

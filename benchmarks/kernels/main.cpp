@@ -16,7 +16,7 @@
 #include "benchmarks/kernels/cases.h"
 #include "benchmarks/kernels/stopwatch.h"
 #include "kernels/backends.h"
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 
 namespace stagecraft::bench {
 namespace {

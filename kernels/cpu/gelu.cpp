@@ -52,7 +52,7 @@ void run(const LinearGeluForward& op, const Context& context) {
     }
   };
   multiply(forward_product(op.pre, op.x, op.weight), context,
-           {.finish = activate, .companion = floats(op.out)});
+           {.finish = activate, .asset = floats(op.out)});
 }
 
 void run(const LinearGeluBackward& op, const Context& context) {
@@ -70,7 +70,7 @@ void run(const LinearGeluBackward& op, const Context& context) {
     }
   };
   multiply(input_gradient_product(op.d_pre, op.d_out, op.weight), context,
-           {.finish = differentiate, .companion = floats(op.pre), .whole_columns = true});
+           {.finish = differentiate, .asset = floats(op.pre), .whole_columns = true});
 }
 
 std::int64_t scratch_floats(const LinearGeluForward& /*op*/) { return product_scratch_floats(); }

@@ -31,7 +31,7 @@ void run(const LinearForward& op, const Context& context) {
     }
   };
   multiply(forward_product(op.out, op.x, op.weight), context,
-           {.finish = add_bias_and_residual, .companion = floats(op.residual)});
+           {.finish = add_bias_and_residual, .asset = floats(op.residual)});
 }
 
 void run(const LinearBackwardInput& op, const Context& context) {

@@ -70,8 +70,8 @@ void multiply_fused(const Product& product, const Block& block, const Epilogue& 
         height = strip_rows(rows - row);
         const Factor left = pack_left ? Factor{strips + row * depth, 1, height} : a.from(row, k);
         Strip strip{c.from(row, col), left, panels, height, width, depth, write};
-        if (last && epilogue.companion != nullptr) {
-          strip.companion = epilogue.companion + (strip.c.data - product.c.data);
+        if (last && epilogue.asset != nullptr) {
+          strip.asset = epilogue.asset + (strip.c.data - product.c.data);
         }
         multiply(strip);
         if (last) epilogue.finish({block.row + row, block.col + col, height, width});

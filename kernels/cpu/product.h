@@ -20,7 +20,7 @@ struct Block {
 struct Epilogue {
   Callback<Block> finish;
   // A matrix laid out as the result, which `finish` will touch. Optional.
-  const float* companion = nullptr;
+  const float* asset = nullptr;
   // Gives each column to one thread, which finishes it from the top down.
   bool whole_columns = false;
 };

@@ -104,7 +104,7 @@ FolderConfig read_gpt2(const Fields& fields) {
   config.hidden = fields.count("hidden_size", fields.count("n_embd", 768));
   config.heads = fields.count("num_attention_heads", fields.count("n_head", 12));
   config.positions = fields.count("max_position_embeddings", fields.count("n_positions", 1024));
-  config.inner = fields.has("n_inner") ? fields.count("n_inner", 0) : 4 * config.hidden;
+  config.mlp_width = fields.has("n_inner") ? fields.count("n_inner", 0) : 4 * config.hidden;
   config.vocab = fields.count("vocab_size", 50257);
   config.tied = fields.truth("tie_word_embeddings", true);
   config.norm_epsilon = static_cast<float>(fields.number("layer_norm_epsilon", 1e-5));
@@ -150,7 +150,7 @@ FolderConfig read_llama(const Fields& fields, bool mistral) {
   config.given_kv_heads =
       fields.count("num_key_value_heads", grouped_by_default ? 8 : config.heads);
   if (fields.has("head_dim")) config.given_head_size = fields.count("head_dim", 0);
-  config.inner = fields.count("intermediate_size", mistral ? 14336 : 11008);
+  config.mlp_width = fields.count("intermediate_size", mistral ? 14336 : 11008);
   config.vocab = fields.count("vocab_size", 32000);
   config.positions = fields.count("max_position_embeddings", mistral ? 131072 : 2048);
   config.tied = fields.truth("tie_word_embeddings", false);

@@ -27,7 +27,7 @@ std::vector<Part> llama_parts(const ModelConfig& config, const Parameter& parame
   if (own == "attn.c_proj.weight") return {part("self_attn.o_proj", config.hidden)};
   if (own == "mlp.c_proj.weight") return {part("mlp.down_proj", config.hidden)};
   if (own == "mlp.c_fc.weight") {
-    return {part("mlp.gate_proj", config.inner), part("mlp.up_proj", config.inner)};
+    return {part("mlp.gate_proj", config.mlp_width), part("mlp.up_proj", config.mlp_width)};
   }
   if (own == "attn.c_attn.weight") {
     return {part("self_attn.q_proj", config.query_width()),

@@ -52,7 +52,8 @@ class FolderWeights final : public WeightSource {
   FolderWeights(const std::string& folder, const Model& model)
       : folder_(folder),
         config_(model.config()),
-        embedding_(unprefixed(folder_tensors(config_, model.groups()[0].parameters()[0])[0].name)) {
+        embedding_(
+            unprefixed(folder_tensors(config_, model.buckets()[0].parameters()[0])[0].name)) {
     for (const std::string& name : weight_files(folder)) {
       files_.emplace_back((fs::path(folder) / name).string());
       for (auto& [key, tensor] : read_safetensors(files_.back())) {
@@ -69,7 +70,7 @@ class FolderWeights final : public WeightSource {
       if (tensors_.contains(kHead)) tensors_.emplace(embedding_, tensors_.at(kHead));
       if (tensors_.contains(embedding_)) tensors_.emplace(kHead, tensors_.at(embedding_));
     }
-    for (const ParameterGroup& group : model.groups()) {
+    for (const Bucket& group : model.buckets()) {
       for (const Parameter& parameter : group.parameters()) {
         for (const FolderTensor& wanted : folder_tensors(config_, parameter)) check(wanted);
       }

@@ -10,12 +10,12 @@ class Embedding final : public Layer {
         seq_(context.shape.seq),
         padding_token_(context.config.padding_token) {
     const ModelConfig& config = context.config;
-    // The token table is a group by itself, since a tied head holds it too.
-    tokens_ = hold_new(context.groups)
+    // The token table is a bucket by itself, since a tied head holds it too.
+    tokens_ = hold_new(context.buckets)
                   .add_matrix("wte.weight", config.vocab, config.hidden, kWeightDeviation,
                               config.padded_vocab() - config.vocab);
     if (!config.is_llama()) {
-      positions_ = hold_new(context.groups)
+      positions_ = hold_new(context.buckets)
                        .add_matrix("wpe.weight", config.positions, config.hidden, kWeightDeviation);
     }
 
@@ -25,11 +25,11 @@ class Embedding final : public Layer {
   }
 
   void forward(const LayerCall& call) const override {
-    const Tensor positions = positions_.in(call.groups.back().weights);
+    const Tensor positions = positions_.in(call.buckets.back().weights);
     call.ops.run(EmbeddingForward{
         .out = call.y,
         .tokens = call.batch.tokens,
-        .token_table = tokens_.in(call.groups[0].weights),
+        .token_table = tokens_.in(call.buckets[0].weights),
         .position_table = positions.row_range(call.past, positions.rows - call.past),
         .seq = seq_});
   }
@@ -37,8 +37,8 @@ class Embedding final : public Layer {
   void backward_input(const LayerCall& /*call*/) const override {}  // tokens have no gradient
 
   void backward_weight(const LayerCall& call) const override {
-    call.ops.run(EmbeddingBackward{.d_token_table = tokens_.in(call.groups[0].gradient),
-                                   .d_position_table = positions_.in(call.groups.back().gradient),
+    call.ops.run(EmbeddingBackward{.d_token_table = tokens_.in(call.buckets[0].gradient),
+                                   .d_position_table = positions_.in(call.buckets.back().gradient),
                                    .d_out = call.d_y,
                                    .tokens = call.batch.tokens,
                                    .order = call.batch.order,

@@ -21,17 +21,17 @@ HalfBlock::HalfBlock(const LayerContext& context, std::int64_t block, const Desi
   // depth.
   const float projection_deviation = kWeightDeviation / std::sqrt(2.0F * context.config.blocks);
 
-  ParameterGroup& group = hold_new(context.groups);
-  expand_weight_ = group.add_matrix(name(design.expand_name, "weight"), design.expanded_width,
-                                    hidden, kWeightDeviation);
-  project_weight_ = group.add_matrix(name(design.project_name, "weight"), hidden,
-                                     design.mixed_width, projection_deviation);
+  Bucket& bucket = hold_new(context.buckets);
+  expand_weight_ = bucket.add_matrix(name(design.expand_name, "weight"), design.expanded_width,
+                                     hidden, kWeightDeviation);
+  project_weight_ = bucket.add_matrix(name(design.project_name, "weight"), hidden,
+                                      design.mixed_width, projection_deviation);
   const auto bias = [&](const std::string& part, std::int64_t size) {
-    return context.config.is_llama() ? Parameter{} : group.add_vector(name(part, "bias"), size, 0);
+    return context.config.is_llama() ? Parameter{} : bucket.add_vector(name(part, "bias"), size, 0);
   };
   expand_bias_ = bias(design.expand_name, design.expanded_width);
   project_bias_ = bias(design.project_name, hidden);
-  norm_weight_ = group.add_vector(name(design.norm_name, "weight"), hidden, 1);
+  norm_weight_ = bucket.add_vector(name(design.norm_name, "weight"), hidden, 1);
   norm_bias_ = bias(design.norm_name, hidden);
 
   stats_ = declare(Lifetime::f_to_b, DType::fp32, tokens, 2);
@@ -40,7 +40,7 @@ HalfBlock::HalfBlock(const LayerContext& context, std::int64_t block, const Desi
   mixed_ = declare(Lifetime::f_to_w, dtype, tokens, design.mixed_width);
   d_expanded_ = declare(Lifetime::b_to_w, dtype, tokens, design.expanded_width);
   d_normed_ = declare(Lifetime::within_b, dtype, tokens, hidden);
-  vector_gradients_ = {group, declare(Lifetime::b_to_w, DType::fp32, 1, group.vector_size())};
+  vector_gradients_ = {bucket, declare(Lifetime::b_to_w, DType::fp32, 1, bucket.vector_size())};
   mark_cheap(stats_);
   mark_cheap(normed_);
 
@@ -99,7 +99,7 @@ void HalfBlock::backward_input(const LayerCall& call) const {
 }
 
 void HalfBlock::backward_weight(const LayerCall& call) const {
-  const Tensor& gradient = call.groups[0].gradient;
+  const Tensor& gradient = call.buckets[0].gradient;
   call.ops.run(LinearBackwardWeight{.d_weight = expand_weight_.in(gradient),
                                     .d_out = call.tensors[d_expanded_],
                                     .x = call.tensors[normed_]});

@@ -37,7 +37,7 @@ class HalfBlock : public Layer {
   virtual void backward_to_expanded(const LayerCall& call) const = 0;
 
   static Tensor weights(const Parameter& parameter, const LayerCall& call) {
-    return parameter.in(call.groups[0].weights);
+    return parameter.in(call.buckets[0].weights);
   }
 
   Parameter expand_weight_;

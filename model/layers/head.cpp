@@ -26,14 +26,14 @@ class Head final : public Layer {
     const ModelConfig& config = context.config;
     const MicrobatchShape& shape = context.shape;
     if (config.tied) {
-      hold(embedding.groups()[0]);
-      table_ = context.groups[embedding.groups()[0]].parameters()[0];
+      hold(embedding.buckets()[0]);
+      table_ = context.buckets[embedding.buckets()[0]].parameters()[0];
     } else {
-      table_ = hold_new(context.groups)
+      table_ = hold_new(context.buckets)
                    .add_matrix("lm_head.weight", vocab_, config.hidden, kWeightDeviation,
                                config.padded_vocab() - vocab_);
     }
-    ParameterGroup& norm = hold_new(context.groups);
+    Bucket& norm = hold_new(context.buckets);
     norm_weight_ = norm.add_vector("ln_f.weight", config.hidden, 1);
     if (!config.is_llama()) norm_bias_ = norm.add_vector("ln_f.bias", config.hidden, 0);
 
@@ -61,8 +61,8 @@ class Head final : public Layer {
     call.ops.run(LayerNormForward{.out = call.tensors[normed_],
                                   .stats = call.tensors[stats_],
                                   .x = call.x,
-                                  .weight = norm_weight_.in(call.groups[kNorm].weights),
-                                  .bias = norm_bias_.in(call.groups[kNorm].weights),
+                                  .weight = norm_weight_.in(call.buckets[kNorm].weights),
+                                  .bias = norm_bias_.in(call.buckets[kNorm].weights),
                                   .epsilon = epsilon_,
                                   .norm = norm_});
   }
@@ -74,9 +74,9 @@ class Head final : public Layer {
       call.ops.run(
           LinearBackwardInput{.d_x = call.tensors[d_normed_].row_range(first, d_logits.rows),
                               .d_out = d_logits,
-                              .weight = table_.in(call.groups[kTable].weights)});
+                              .weight = table_.in(call.buckets[kTable].weights)});
       call.ops.run(
-          LinearBackwardWeight{.d_weight = table_.in(call.groups[kTable].gradient),
+          LinearBackwardWeight{.d_weight = table_.in(call.buckets[kTable].gradient),
                                .d_out = d_logits,
                                .x = call.tensors[normed_].row_range(first, d_logits.rows)});
     });
@@ -87,12 +87,12 @@ class Head final : public Layer {
                                    .d_out = call.tensors[d_normed_],
                                    .x = call.x,
                                    .stats = call.tensors[stats_],
-                                   .weight = norm_weight_.in(call.groups[kNorm].weights),
+                                   .weight = norm_weight_.in(call.buckets[kNorm].weights),
                                    .norm = norm_});
   }
 
   void backward_weight(const LayerCall& call) const override {
-    vector_gradients_.add_to(call.groups[kNorm].gradient, call);
+    vector_gradients_.add_to(call.buckets[kNorm].gradient, call);
   }
 
   void evaluate(const LayerCall& call) const override {
@@ -104,7 +104,7 @@ class Head final : public Layer {
     forward(call);
     call.ops.run(LinearForward{.out = call.y,
                                .x = call.tensors[normed_],
-                               .weight = table_.in(call.groups[kTable].weights)});
+                               .weight = table_.in(call.buckets[kTable].weights)});
   }
 
  private:
@@ -121,7 +121,7 @@ class Head final : public Layer {
       const Tensor logits = chunk.row_range(0, rows);
       call.ops.run(LinearForward{.out = logits,
                                  .x = normed.row_range(first, rows),
-                                 .weight = table_.in(call.groups[kTable].weights)});
+                                 .weight = table_.in(call.buckets[kTable].weights)});
       call.ops.run(CrossEntropy{.logits = logits,
                                 .losses = call.tensors[losses_].element_range(first, rows),
                                 .targets = call.batch.targets.element_range(first, rows),

@@ -52,8 +52,8 @@ struct Microbatch {
   float gradient_scale = 0;  // 1 / the tokens in a step
 };
 
-// A parameter group as one layer holds it. Layers that share weights keep their gradients apart.
-struct HeldGroup {
+// A parameter bucket as one layer holds it. Layers that share weights keep their gradients apart.
+struct HeldBucket {
   Tensor weights;   // in the compute type
   Tensor gradient;  // fp32
 };
@@ -65,9 +65,9 @@ struct LayerCall {
   Tensor x;  // [N, C], like the next three: the residual going in, kept until B
   Tensor y;
   Tensor d_x;
-  Tensor d_y;                         // kept until W
-  std::span<const Tensor> tensors;    // as Layer::tensors
-  std::span<const HeldGroup> groups;  // as Layer::groups
+  Tensor d_y;                           // kept until W
+  std::span<const Tensor> tensors;      // as Layer::tensors
+  std::span<const HeldBucket> buckets;  // as Layer::buckets
   Microbatch batch;
 
   // Only while generating text, when x has the positions that follow the first `past`.
@@ -96,7 +96,7 @@ class Layer {
 
   LayerKind kind() const { return kind_; }
   const std::string& name() const { return name_; }
-  const std::vector<int>& groups() const { return groups_; }  // indices into the model's
+  const std::vector<int>& buckets() const { return buckets_; }  // indices into the model's
   const std::vector<TensorSpec>& tensors() const { return tensors_; }
   const std::array<Work, 3>& work() const { return work_; }  // of F, B and W
   // The share of F's time that full recomputation takes.
@@ -115,10 +115,10 @@ class Layer {
 
   void mark_cheap(int tensor) { tensors_[tensor].cheap = true; }
 
-  void hold(int group) { groups_.push_back(group); }
+  void hold(int bucket) { buckets_.push_back(bucket); }
 
-  // The new group is valid until the next is added.
-  ParameterGroup& hold_new(std::vector<ParameterGroup>& all) {
+  // The new bucket is valid until the next is added.
+  Bucket& hold_new(std::vector<Bucket>& all) {
     hold(static_cast<int>(all.size()));
     return all.emplace_back();
   }
@@ -129,7 +129,7 @@ class Layer {
  private:
   LayerKind kind_;
   std::string name_;
-  std::vector<int> groups_;
+  std::vector<int> buckets_;
   std::vector<TensorSpec> tensors_;
 };
 

@@ -6,7 +6,7 @@
 #include "model/config.h"
 #include "model/layers/layer.h"
 
-// Each of these adds the parameter groups that its layer brings to `groups`.
+// Each of these adds the parameter buckets that its layer brings to `buckets`.
 namespace stagecraft {
 
 inline constexpr float kWeightDeviation = 0.02F;  // GPT-2's
@@ -18,7 +18,7 @@ inline Norm norm_of(const ModelConfig& config) {
 struct LayerContext {
   const ModelConfig& config;
   const MicrobatchShape& shape;
-  std::vector<ParameterGroup>& groups;
+  std::vector<Bucket>& buckets;
 };
 
 std::unique_ptr<Layer> make_embedding(const LayerContext& context);

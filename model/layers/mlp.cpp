@@ -12,7 +12,7 @@ class Mlp : public HalfBlock {
                    .expand_name = "mlp.c_fc",
                    .project_name = "mlp.c_proj",
                    .expanded_width = context.config.mlp_expanded_width(),
-                   .mixed_width = context.config.inner}) {
+                   .mixed_width = context.config.mlp_width}) {
     mark_cheap(mixed_);
   }
 };
@@ -49,7 +49,7 @@ class GatedMlp final : public Mlp {
   GatedMlp(const LayerContext& context, std::int64_t block)
       : Mlp(context, block),
         d_mixed_(declare(Lifetime::within_b, context.shape.dtype, context.shape.tokens(),
-                         context.config.inner)) {}
+                         context.config.mlp_width)) {}
 
  private:
   void expand_and_mix(const LayerCall& call) const override {

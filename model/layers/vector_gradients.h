@@ -5,17 +5,17 @@
 namespace stagecraft {
 
 // The gradients of norms and biases fall out of B's kernels, but only W may accumulate. So B leaves
-// them in one small tensor, laid out as the group's vectors are, and W adds that in one launch.
+// them in one small tensor, laid out as the bucket's vectors are, and W adds that in one launch.
 class VectorGradients {
  public:
   VectorGradients() = default;
-  VectorGradients(const ParameterGroup& group, int tensor)
-      : tensor_(tensor), start_(group.matrix_size()) {
+  VectorGradients(const Bucket& bucket, int tensor)
+      : tensor_(tensor), start_(bucket.matrix_size()) {
     std::int64_t filled = 0;
-    for (const Parameter& parameter : group.parameters()) {
+    for (const Parameter& parameter : bucket.parameters()) {
       if (!parameter.is_matrix) filled += parameter.size();
     }
-    has_gaps_ = filled < group.vector_size();
+    has_gaps_ = filled < bucket.vector_size();
   }
 
   // Before B writes any.
@@ -27,9 +27,9 @@ class VectorGradients {
     return vector.in(call.tensors[tensor_], start_);
   }
 
-  void add_to(const Tensor& group_gradient, const LayerCall& call) const {
+  void add_to(const Tensor& bucket_gradient, const LayerCall& call) const {
     const Tensor& pending = call.tensors[tensor_];
-    const Tensor sum = group_gradient.element_range(start_, pending.size());
+    const Tensor sum = bucket_gradient.element_range(start_, pending.size());
     call.ops.run(Add{.out = sum, .a = sum, .b = pending});
   }
 

@@ -67,8 +67,8 @@ void Checkpoint::visit(const std::string& tensor, std::int64_t first, std::int64
   }
 }
 
-void Checkpoint::verify_companions() const {
-  for (const auto& [name, checksum] : manifest_.companions) {
+void Checkpoint::verify_assets() const {
+  for (const auto& [name, checksum] : manifest_.assets) {
     const MappedFile file = map_or_blame(folder_ / std::filesystem::path(name).filename());
     if (checksum_of(file.bytes()) == checksum) continue;
     throw DamagedCheckpoint(fmt::format("'{}' does not match its checksum", file.path()));
@@ -103,7 +103,7 @@ std::int64_t Checkpoint::verify(const Model& model, const Plan& plan, int rank) 
   std::int64_t checked = 0;
   for (std::size_t group = 0; group < plan.sharing.size(); ++group) {
     if (plan.sharing[group].shard_of(rank) == nullptr) continue;
-    for (const Parameter& parameter : model.groups()[group].parameters()) {
+    for (const Parameter& parameter : model.buckets()[group].parameters()) {
       checked += verify(parameter);
     }
   }

@@ -20,7 +20,7 @@ class Checkpoint final : public WeightSource {
   const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
 
-  void verify_companions() const;
+  void verify_assets() const;
 
   // Checks all that the rank will read, and returns how many bytes that took. Call it before `read`
   // or `restore_moments`.

@@ -22,7 +22,7 @@ using Shard = std::vector<const Parameter*>;
 std::vector<Shard> shards_of(const Model& model, const ExportFormat& format) {
   std::vector<Shard> shards;
   std::int64_t room = 0;
-  for (const ParameterGroup& group : model.groups()) {
+  for (const Bucket& group : model.buckets()) {
     for (const Parameter& parameter : group.parameters()) {
       const std::int64_t bytes = parameter.size() * size_of(format.dtype);
       if (bytes > room) {
@@ -80,13 +80,13 @@ std::vector<PlannedTensor> write_shard(const fs::path& path, const Shard& shard,
 
 }  // namespace
 
-ExportedFiles export_model(const Model& model, const WeightSource& weights, Companions companions,
+ExportedFiles export_model(const Model& model, const WeightSource& weights, Assets assets,
                            const ExportFormat& format, const fs::path& folder) {
-  std::string& config = companions.at(kFolderConfigName);
+  std::string& config = assets.at(kFolderConfigName);
   config = exported_config(config, model.config(), format.dtype);
   const std::vector<Shard> shards = shards_of(model, format);
   const std::vector<std::string> names = weight_files(shards.size());
-  const ExportFolder target(folder, companions, names);
+  const ExportFolder target(folder, assets, names);
   std::vector<std::string> weight_map;
   for (std::size_t index = 0; index < shards.size(); ++index) {
     const std::string& name = names[index];
@@ -96,11 +96,11 @@ ExportedFiles export_model(const Model& model, const WeightSource& weights, Comp
     }
   }
   if (shards.size() > 1) {
-    companions[kFolderIndexName] =
+    assets[kFolderIndexName] =
         fmt::format("{{\"metadata\": {{\"total_size\": {}}}, \"weight_map\": {{\n{}\n}}}}\n",
                     model.parameter_count() * size_of(format.dtype), fmt::join(weight_map, ",\n"));
   }
-  for (const auto& [name, contents] : companions) {
+  for (const auto& [name, contents] : assets) {
     create_directories((target.draft() / name).parent_path());
     write_durably(target.draft() / name, std::array<std::string_view, 1>{contents});
   }

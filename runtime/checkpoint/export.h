@@ -5,7 +5,7 @@
 
 #include "model/model.h"
 #include "model/weights.h"
-#include "runtime/checkpoint/companions.h"
+#include "runtime/checkpoint/assets.h"
 #include "runtime/checkpoint/export_folder.h"
 
 namespace stagecraft {
@@ -19,7 +19,7 @@ struct ExportFormat {
 // only when all are written, and replace those of an earlier export and no others.
 // The companions must include a config.json.
 // Throws std::invalid_argument if the folder cannot be written, or another file is in the way.
-ExportedFiles export_model(const Model& model, const WeightSource& weights, Companions companions,
+ExportedFiles export_model(const Model& model, const WeightSource& weights, Assets assets,
                            const ExportFormat& format, const std::filesystem::path& folder);
 
 }  // namespace stagecraft

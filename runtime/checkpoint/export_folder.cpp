@@ -53,7 +53,7 @@ bool stays_inside(const fs::path& name) {
 
 }  // namespace
 
-ExportFolder::ExportFolder(fs::path folder, const Companions& companions,
+ExportFolder::ExportFolder(fs::path folder, const Assets& assets,
                            const std::vector<std::string>& weight_files)
     : folder_(std::move(folder)) {
   try {
@@ -64,7 +64,7 @@ ExportFolder::ExportFolder(fs::path folder, const Companions& companions,
           "folder");
     }
     if (exists(folder_ / kRecordName)) read_record();
-    check_names(companions, weight_files);
+    check_names(assets, weight_files);
     remove_all(draft());
     create_directory(draft());
   } catch (const fs::filesystem_error& error) {
@@ -119,8 +119,7 @@ void ExportFolder::write_record(const Record& record) const {
                json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
-void ExportFolder::check_names(const Companions& companions,
-                               const std::vector<std::string>& weight_files) {
+void ExportFolder::check_names(const Assets& assets, const std::vector<std::string>& weight_files) {
   const auto is_the_users = [&](const std::string& name) {
     return is_there(folder_ / name) && !earlier_.contains(name);
   };
@@ -130,7 +129,7 @@ void ExportFolder::check_names(const Companions& companions,
                     "choose a new folder",
                     name, fate));
   };
-  for (const auto& [name, contents] : companions) {
+  for (const auto& [name, contents] : assets) {
     const bool is_same = is_the_users(name) && holds(folder_ / name, contents);
     if (is_same && unlisted_) earlier_.emplace(name, checksum_of(contents));
     if (is_the_users(name) && !is_same && !unlisted_) refuse_file(name, "lost");

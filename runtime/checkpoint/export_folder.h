@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/checkpoint/companions.h"
+#include "runtime/checkpoint/assets.h"
 
 namespace stagecraft {
 
@@ -21,7 +21,7 @@ class ExportFolder {
  public:
   // Makes the folder, and a draft in it. Throws std::invalid_argument if it cannot be written, or
   // if a file that no export wrote is in the way of the companions or of the weights' files.
-  ExportFolder(std::filesystem::path folder, const Companions& companions,
+  ExportFolder(std::filesystem::path folder, const Assets& assets,
                const std::vector<std::string>& weight_files);
   ExportFolder(const ExportFolder&) = delete;
   ExportFolder& operator=(const ExportFolder&) = delete;
@@ -38,7 +38,7 @@ class ExportFolder {
 
   void read_record();
   void write_record(const Record& record) const;
-  void check_names(const Companions& companions, const std::vector<std::string>& weight_files);
+  void check_names(const Assets& assets, const std::vector<std::string>& weight_files);
   [[noreturn]] void refuse(const std::string& why) const;
 
   std::filesystem::path folder_;

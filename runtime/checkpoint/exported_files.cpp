@@ -24,7 +24,7 @@ Json gpt2_config(const ModelConfig& config) {
           {"n_layer", config.blocks},
           {"n_embd", config.hidden},
           {"n_head", config.heads},
-          {"n_inner", config.inner},
+          {"n_inner", config.mlp_width},
           {"n_positions", config.positions},
           {"vocab_size", config.vocab},
           {"layer_norm_epsilon", shortest(config.norm_epsilon)},
@@ -52,7 +52,7 @@ Json llama_config(const ModelConfig& config) {
           {"num_attention_heads", config.heads},
           {"num_key_value_heads", config.kv_heads()},
           {"head_dim", config.head_size()},
-          {"intermediate_size", config.inner},
+          {"intermediate_size", config.mlp_width},
           {"max_position_embeddings", config.positions},
           {"vocab_size", config.vocab},
           {"rms_norm_eps", shortest(config.norm_epsilon)},
@@ -63,7 +63,7 @@ Json llama_config(const ModelConfig& config) {
 }
 
 // Files that give transformers a tokenizer whose tokens are the bytes of UTF-8.
-Companions byte_tokenizer() {
+Assets byte_tokenizer() {
   // Byte-level files spell a printable Latin-1 byte as itself, and the others from U+0100 on.
   Json vocab;
   for (int byte = 0, next = 256; byte < 256; ++byte) {
@@ -87,19 +87,19 @@ Companions byte_tokenizer() {
           {kTokenizerConfigName, settings.dump(2) + '\n'}};
 }
 
-Json parsed(const Companions& companions, const char* name) {
-  const auto found = companions.find(name);
-  if (found == companions.end()) return Json::object();
+Json parsed(const Assets& assets, const char* name) {
+  const auto found = assets.find(name);
+  if (found == assets.end()) return Json::object();
   return parse_json_object(found->second, name);
 }
 
 // A file that needs no change keeps its bytes.
 template <typename Change>
-void edit(Companions& companions, const char* name, const Change& change) {
-  const Json original = parsed(companions, name);
+void edit(Assets& assets, const char* name, const Change& change) {
+  const Json original = parsed(assets, name);
   Json json = original;
   change(json);
-  if (json != original) companions[name] = json.dump(2) + '\n';
+  if (json != original) assets[name] = json.dump(2) + '\n';
 }
 
 // Null if the object lacks it, or is no object.
@@ -121,14 +121,14 @@ void respell_for_version_4(Json& settings) {
 
 // Each version lets a model's own tokenizer class override other parts of tokenizer.json, and they
 // take add_prefix_space from different files. Afterwards both tokenize as `tokenizer` does.
-void pin_tokenizer(Companions& companions, const Tokenizer& tokenizer, const ModelConfig& config) {
-  Json definition = parsed(companions, kTokenizerName);
+void pin_tokenizer(Assets& assets, const Tokenizer& tokenizer, const ModelConfig& config) {
+  Json definition = parsed(assets, kTokenizerName);
   Json& pre_tokenizer = definition["pre_tokenizer"];
   const bool is_bare = field(pre_tokenizer, "type") == "ByteLevel";
   const bool fits_gpt2 = is_bare && field(pre_tokenizer, "use_regex") != false &&
                          field(definition["model"], "ignore_merges") != true &&
                          tokenizer.id_of("<|endoftext|>");
-  edit(companions, kTokenizerConfigName, [&](Json& settings) {
+  edit(assets, kTokenizerConfigName, [&](Json& settings) {
     const Json kind = field(settings, "tokenizer_class");
     const bool names_gpt2 = kind == "GPT2Tokenizer" || kind == "GPT2TokenizerFast";
     if (is_bare) {
@@ -138,7 +138,7 @@ void pin_tokenizer(Companions& companions, const Tokenizer& tokenizer, const Mod
       if (adds_space) settings["add_prefix_space"] = true;
       if (adds_space != in_file) {
         pre_tokenizer["add_prefix_space"] = adds_space;
-        companions[kTokenizerName] = definition.dump() + '\n';
+        assets[kTokenizerName] = definition.dump() + '\n';
       }
     }
     const bool is_gpt2 = names_gpt2 || (kind.is_null() && !config.is_llama());
@@ -152,10 +152,10 @@ void pin_tokenizer(Companions& companions, const Tokenizer& tokenizer, const Mod
 }
 
 // Training ends records with the tokenizer's token, whichever the model's settings named.
-void add_end_token(Companions& companions, std::int32_t token) {
+void add_end_token(Assets& assets, std::int32_t token) {
   for (const char* name : {kFolderConfigName, kGenerationConfigName}) {
-    if (!companions.contains(name)) continue;
-    edit(companions, name, [&](Json& json) {
+    if (!assets.contains(name)) continue;
+    edit(assets, name, [&](Json& json) {
       Json tokens = Json::array();
       for (const Json& listed : field(json, "eos_token_id")) {  // one, or a list
         if (listed == token) return;
@@ -187,23 +187,23 @@ std::optional<Tokenizer> readable_tokenizer(const std::string& path) {
 
 }  // namespace
 
-Companions exported_companions(const SavedModel& saved, const std::string& tokenizer) {
-  Companions companions;
-  for (auto& [name, contents] : read_companions(saved.folder, tokenizer))
-    companions[companion_path(name)] = std::move(contents);
+Assets exported_assets(const SavedModel& saved, const std::string& tokenizer) {
+  Assets assets;
+  for (auto& [name, contents] : read_assets(saved.folder, tokenizer))
+    assets[asset_path(name)] = std::move(contents);
   if (tokenizer.empty() && saved.reads_bytes()) {
-    for (const auto& [name, contents] : byte_tokenizer()) companions[name] = contents;
+    for (const auto& [name, contents] : byte_tokenizer()) assets[name] = contents;
   }
   const auto own = tokenizer.empty() ? std::nullopt : readable_tokenizer(tokenizer);
   const auto end = own ? own->end_of_text() : std::nullopt;
-  if (!companions.contains(kFolderConfigName))
-    companions[kFolderConfigName] =
+  if (!assets.contains(kFolderConfigName))
+    assets[kFolderConfigName] =
         new_config(saved.config, own ? own->begin_of_text() : std::nullopt, end);
-  if (end && *end < saved.config.vocab) add_end_token(companions, *end);
-  edit(companions, kFolderConfigName, [&](Json& config) { record_lengths(config, saved); });
-  edit(companions, kTokenizerConfigName, respell_for_version_4);
-  if (own && companions.contains(kTokenizerName)) pin_tokenizer(companions, *own, saved.config);
-  return companions;
+  if (end && *end < saved.config.vocab) add_end_token(assets, *end);
+  edit(assets, kFolderConfigName, [&](Json& config) { record_lengths(config, saved); });
+  edit(assets, kTokenizerConfigName, respell_for_version_4);
+  if (own && assets.contains(kTokenizerName)) pin_tokenizer(assets, *own, saved.config);
+  return assets;
 }
 
 std::string new_config(const ModelConfig& config, std::optional<std::int32_t> begin_of_text,

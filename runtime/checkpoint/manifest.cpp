@@ -14,12 +14,12 @@ namespace stagecraft {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Piece, tensor, first, count, checksums)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardFile, name, bytes, header_checksum, pieces)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunDescription, flags, relative_paths, first_weights, ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFlags, flags, relative_paths, first_weights, ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossTrend, baseline, mean, best_mean, steps,
                                    steps_above_baseline, steps_skipped, healthy, diverged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunHistory, trend, healthy_step, timed_steps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, progress, settings, files, companions, byte_tokens,
-                                   run, history)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, progress, settings, files, assets, byte_tokens, run,
+                                   history)
 
 namespace {
 
@@ -42,7 +42,7 @@ std::string as_ascii(std::string_view word) {
   return percent_encoded(word, [](unsigned char byte) { return byte <= 0x7f; });
 }
 
-RunDescription recoded(RunDescription run, std::string (*recode)(std::string_view)) {
+StoredFlags recoded(StoredFlags run, std::string (*recode)(std::string_view)) {
   for (auto& [name, words] : run.flags) std::ranges::transform(words, words.begin(), recode);
   for (const auto& [whole, relative] : std::exchange(run.relative_paths, {}))
     run.relative_paths[recode(whole)] = recode(relative);
@@ -122,7 +122,7 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
       for (const char* loss : kLosses)
         trend[loss] = nlohmann::json::parse(trend[loss].get<std::string>());
     } else {  // as version 0.1.0 wrote it
-      json["run"] = RunDescription();
+      json["run"] = StoredFlags();
       json["history"] = RunHistory();
     }
     auto manifest = json.get<Manifest>();

@@ -52,14 +52,14 @@ struct ShardFile {
 using FlagWords = std::map<std::string, std::vector<std::string>>;
 
 // All that a resume needs besides the checkpoint's tensors and the data.
-struct RunDescription {
+struct StoredFlags {
   FlagWords flags;
   // For each absolute path among those words, the way to it from the run's folder.
   std::map<std::string, std::string> relative_paths;
   std::string first_weights;  // "random", or a folder's fingerprint; empty if unknown
   int ranks = 0;              // 0 if the checkpoint has no description
 
-  bool operator==(const RunDescription&) const = default;
+  bool operator==(const StoredFlags&) const = default;
 };
 
 struct RunHistory {
@@ -72,9 +72,9 @@ struct Manifest {
   Progress progress;
   Settings settings;  // of the model and the data, which a resume may not change
   std::vector<ShardFile> files;
-  std::map<std::string, std::string> companions;  // their checksums, by file name
-  bool byte_tokens = false;  // whether the data was text, taken a byte at a time
-  RunDescription run;
+  std::map<std::string, std::string> assets;  // their checksums, by file name
+  bool byte_tokens = false;                   // whether the data was text, taken a byte at a time
+  StoredFlags run;
   RunHistory history;
 };
 

@@ -15,7 +15,7 @@ void each_number(ModelConfig& config, const Visit& visit) {
   visit("layers", config.blocks);
   visit("hidden", config.hidden);
   visit("heads", config.heads);
-  visit("inner", config.inner);
+  visit("inner", config.mlp_width);
   visit("vocab", config.vocab);
   visit("positions", config.positions);
   visit("norm-epsilon", config.norm_epsilon);

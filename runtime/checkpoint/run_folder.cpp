@@ -47,7 +47,7 @@ std::string describe(const Difference& change, const std::string& checkpoint) {
                      before);
 }
 
-void require_same_run(const Checkpoint& checkpoint, const Job& job) {
+void require_same_run(const Checkpoint& checkpoint, const PreparedRun& job) {
   Settings settings = job.settings();
   const Settings& saved = checkpoint.manifest().settings;
   // A flag that differs comes before the settings that only follow from it.
@@ -112,7 +112,7 @@ RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)
   if (group.rank() == 0) discard_drafts();
 }
 
-RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const Job& job) const {
+RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const PreparedRun& job) const {
   const std::vector<std::int64_t> steps =
       gather_lists(group, group.rank() == 0 ? saved_steps(path_) : std::vector<std::int64_t>{})[0];
   Resumption found;

@@ -9,7 +9,7 @@
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/durable_file.h"
 #include "runtime/checkpoint/retention.h"
-#include "runtime/training/job.h"
+#include "runtime/training/prepared_run.h"
 
 namespace stagecraft {
 
@@ -31,7 +31,7 @@ class RunFolder {
   };
   // The newest checkpoint that all ranks find whole; newer ones are set aside. Throws AgreedFailure
   // if it is of another model or other data, or if all are damaged. All ranks call this together.
-  Resumption resume(ProcessGroup& group, const Job& job) const;
+  Resumption resume(ProcessGroup& group, const PreparedRun& job) const;
 
   // All ranks call these two together.
 

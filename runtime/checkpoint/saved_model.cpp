@@ -8,8 +8,8 @@
 #include <stdexcept>
 
 #include "model/files/hugging_face.h"
+#include "runtime/checkpoint/assets.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/checkpoint/companions.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/step_folders.h"
 
@@ -56,11 +56,11 @@ class CheckpointWeights final : public WeightSource {
 SavedModel describe_checkpoint(const std::string& folder) {
   const Checkpoint checkpoint(folder);
   const Manifest& manifest = checkpoint.manifest();
-  checkpoint.verify_companions();
+  checkpoint.verify_assets();
   const ModelConfig config = config_in(manifest.settings, folder);
   const std::int64_t seq = seq_in(manifest.settings, folder);
   validate(config, {.seq = seq});
-  const bool from_a_folder = manifest.companions.contains(kFolderConfigName);
+  const bool from_a_folder = manifest.assets.contains(kFolderConfigName);
   return {.folder = folder,
           .config = config,
           .usual_seq = seq,
@@ -84,7 +84,7 @@ SavedModel find_saved_model(const std::string& path) {
     return refusing_damage([&] { return describe_checkpoint(step_folder(path, steps[0])); });
   if (exists(fs::path(path) / kFolderConfigName)) {
     auto [config, notices, usual_seq, context] = read_folder_config(path);
-    std::ranges::move(companion_notices(path), std::back_inserter(notices));
+    std::ranges::move(asset_notices(path), std::back_inserter(notices));
     return {.folder = path,
             .config = config,
             .notices = notices,

@@ -41,7 +41,7 @@ std::vector<std::int64_t> readable_steps(const fs::path& folder) {
   for (const std::int64_t step :
        is_directory(folder, ignored) ? saved_steps(folder) : std::vector<std::int64_t>{}) {
     try {
-      Checkpoint(step_folder(folder, step)).verify_companions();
+      Checkpoint(step_folder(folder, step)).verify_assets();
       steps.push_back(step);
     } catch (const DamagedCheckpoint& error) {
       if (damage.empty()) damage = error.what();
@@ -80,7 +80,7 @@ void describe_released(SavedRun& run, const Progress& before) {
     run.manifest.run.flags["--keep"] = {std::to_string(kept)};
 }
 
-void follow_moved_files(RunDescription& run, const fs::path& folder) {
+void follow_moved_files(StoredFlags& run, const fs::path& folder) {
   for (auto& [name, words] : run.flags) {
     for (std::string& word : words) {
       const auto relative = run.relative_paths.find(word);
@@ -204,7 +204,7 @@ std::string absolute_path(const std::string& path) {
   return weakly_canonical(named.parent_path()) / named.filename();
 }
 
-std::string store_path(const std::string& path, const fs::path& folder, RunDescription& run) {
+std::string store_path(const std::string& path, const fs::path& folder, StoredFlags& run) {
   const fs::path whole = absolute_path(path);
   run.relative_paths[whole] = whole.lexically_relative(absolute_path(folder));
   return whole;

@@ -39,6 +39,6 @@ std::string absolute_path(const std::string& path);
 // Returns the absolute path, and notes in `run` the relative one from the run's folder. A resume
 // then finds a file that has moved together with that folder.
 std::string store_path(const std::string& path, const std::filesystem::path& folder,
-                       RunDescription& run);
+                       StoredFlags& run);
 
 }  // namespace stagecraft

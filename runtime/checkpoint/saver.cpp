@@ -6,13 +6,13 @@
 
 namespace stagecraft {
 
-Saver::Saver(ProcessGroup& group, const RunFolder& folder, const Job& job,
-             RunDescription description)
+Saver::Saver(ProcessGroup& group, const RunFolder& folder, const PreparedRun& job,
+             StoredFlags description)
     : group_(group),
       folder_(folder),
-      stream_(job.engine().stream()),
-      snapshot_(job.engine().device(), job.model(), job.layout().plan, group.rank()),
-      companions_(job.companions()),
+      stream_(job.kernels().stream()),
+      snapshot_(job.kernels().device(), job.model(), job.layout().plan, group.rank()),
+      assets_(job.assets()),
       manifest_{.settings = job.settings(),
                 .byte_tokens = job.training_data().corpus().has_bytes(),
                 .run = std::move(description)} {}
@@ -59,9 +59,9 @@ void Saver::advance() {
     manifest_.files.clear();
     for (const std::string& part : parts)
       manifest_.files.push_back(parse_manifest(part, draft_).files.at(0));
-    for (const auto& [name, contents] : companions_) {
+    for (const auto& [name, contents] : assets_) {
       write_durably(draft_ / name, std::array<std::string_view, 1>{contents});
-      manifest_.companions[name] = checksum_of(contents);
+      manifest_.assets[name] = checksum_of(contents);
     }
     folder_.commit(draft_, manifest_, retention_);
   });

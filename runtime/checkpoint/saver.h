@@ -11,8 +11,8 @@ namespace stagecraft {
 // the same calls. A failure throws AgreedFailure, and leaves the earlier checkpoints as they were.
 class Saver {
  public:
-  Saver(ProcessGroup& group, const RunFolder& folder, const Job& job,
-        RunDescription description = {});
+  Saver(ProcessGroup& group, const RunFolder& folder, const PreparedRun& job,
+        StoredFlags description = {});
 
   // Between steps. Blocks for a copy to host memory, and for the last save if that is still going.
   void save(const ParameterStore& store, const Progress& progress, const Retention& retention,
@@ -32,7 +32,7 @@ class Saver {
   const RunFolder& folder_;
   Stream& stream_;
   Snapshot snapshot_;
-  const Companions& companions_;
+  const Assets& assets_;
 
   State state_ = State::idle;
   std::filesystem::path draft_;

@@ -8,17 +8,17 @@
 
 namespace stagecraft {
 
-// Where a parameter and a rank's shard of its group overlap.
+// Where a parameter and a rank's shard of its bucket overlap.
 struct ShardPiece {
   const Parameter& parameter;
-  int group;
+  int bucket;
   std::int64_t first;  // among the parameter's elements
   std::int64_t count;
   std::int64_t offset;  // among the shard's
 
   // The weights and the two moments, as kStateSuffixes has them.
   std::array<Tensor, 3> in(const ParameterStore& store) const {
-    const ParameterStore::Group& held = store.group(group);
+    const ParameterStore::State& held = store.bucket(bucket);
     return {held.master.element_range(offset, count),
             held.first_moment.element_range(offset, count),
             held.second_moment.element_range(offset, count)};
@@ -28,16 +28,16 @@ struct ShardPiece {
 // Over all ranks, these cover each parameter once.
 inline std::vector<ShardPiece> shard_pieces(const Model& model, const Plan& plan, int rank) {
   std::vector<ShardPiece> pieces;
-  for (int group = 0; group < std::ssize(plan.sharing); ++group) {
-    const Sharing::Shard* shard = plan.sharing[group].shard_of(rank);
+  for (int bucket = 0; bucket < std::ssize(plan.sharing); ++bucket) {
+    const Sharing::Shard* shard = plan.sharing[bucket].shard_of(rank);
     if (shard == nullptr) continue;
-    for (const Parameter& parameter : model.groups()[group].parameters()) {
+    for (const Parameter& parameter : model.buckets()[bucket].parameters()) {
       const std::int64_t begin = std::max(parameter.offset, shard->first);
       const std::int64_t end =
           std::min(parameter.offset + parameter.size(), shard->first + shard->count);
       if (begin < end)
         pieces.push_back(
-            {parameter, group, begin - parameter.offset, end - begin, begin - shard->first});
+            {parameter, bucket, begin - parameter.offset, end - begin, begin - shard->first});
     }
   }
   return pieces;

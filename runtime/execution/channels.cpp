@@ -16,7 +16,7 @@ ChannelRoute reduction_route(const Plan& plan, int rank, std::int64_t summed_ele
   }
   peers.erase(rank);
   ChannelRoute route{.channel = kReductionStream,
-                     .ranks = std::vector<int>(plan.programs.size() * plan.replicas),
+                     .ranks = std::vector<int>(plan.programs.size() * plan.mesh.data),
                      .sends_to = {peers.begin(), peers.end()},
                      .receives_from = {peers.begin(), peers.end()},
                      .summed = summed_elements};
@@ -27,7 +27,7 @@ ChannelRoute reduction_route(const Plan& plan, int rank, std::int64_t summed_ele
 // Gives each link the first round in which both its ends are free, so that the links of one round
 // open at the same time. Returns the indices of this rank's links, by round.
 std::map<int, int> links_by_round(const Plan& plan, int pipeline_rank) {
-  std::vector<std::map<int, int>> booked(plan.pipeline_ranks());
+  std::vector<std::map<int, int>> booked(plan.mesh.pipeline);
   for (int index = 0; index < std::ssize(plan.links); ++index) {
     const auto [from, to] = plan.links[index];
     int round = 0;
@@ -41,7 +41,7 @@ std::map<int, int> links_by_round(const Plan& plan, int pipeline_rank) {
 
 std::vector<ChannelRoute> routes_of(const Plan& plan, int rank, std::int64_t summed_elements) {
   std::vector<ChannelRoute> routes = {reduction_route(plan, rank, summed_elements)};
-  const int pipeline_rank = rank % plan.pipeline_ranks();
+  const int pipeline_rank = rank % plan.mesh.pipeline;
   for (const auto& [round, index] : links_by_round(plan, pipeline_rank)) {
     const Link& link = plan.links[index];
     const bool sends = link.from == pipeline_rank;

@@ -9,7 +9,7 @@ namespace stagecraft {
 Executor::Executor(const Plan& plan, int rank, RankResources resources, Timed timed)
     : plan_(plan),
       program_(plan.program_of(rank)),
-      replica_(rank / plan.pipeline_ranks()),
+      replica_(rank / plan.mesh.pipeline),
       resources_(std::move(resources)),
       stopwatch_(resources_.device, program_, timed) {
   bindings_.reserve(program_.instructions.size());
@@ -37,7 +37,7 @@ Executor::Binding Executor::bind(const Instruction& instruction) const {
     binding.message = {.direction = instruction.action == Action::send
                                         ? Message::Direction::send
                                         : Message::Direction::receive,
-                       .peer = replica_ * plan_.pipeline_ranks() + instruction.peer,
+                       .peer = replica_ * plan_.mesh.pipeline + instruction.peer,
                        .data = resources_.arena + instruction.operands[0],
                        .bytes = residual.bytes()};
     return binding;
@@ -135,24 +135,25 @@ void Executor::enqueue(const Instruction& instruction, const Binding& binding,
     case Action::store:
     case Action::load: return resources_.host->enqueue(instruction, resources_.arena, stream);
     case Action::reduce:
-      exchange(instruction, optimizer.gradient_messages(instruction.group), stream);
-      return optimizer.reduce(instruction.group, buffers.squares(), ops);
+      exchange(instruction, optimizer.gradient_messages(instruction.bucket), stream);
+      return optimizer.reduce(instruction.bucket, buffers.squares(), ops);
     case Action::sum_totals:
       if (resources_.transport == nullptr) return;
       return resources_.transport->sum(instruction.stream, buffers.totals(), stream);
     case Action::publish: return buffers.publish(ops, stream);
     case Action::guess:
-      if (input.guesses) optimizer.update(instruction.group, input.settings, input.update, {}, ops);
+      if (input.guesses)
+        optimizer.update(instruction.bucket, input.settings, input.update, {}, ops);
       return;
     case Action::update:
-      return optimizer.update(instruction.group, input.settings, input.update,
+      return optimizer.update(instruction.bucket, input.settings, input.update,
                               buffers.squared_norm(), ops);
     case Action::share:
       if (plan_.sync == OptimizerSync::post_validate &&
           (instruction.phase == Phase::body ? !input.guesses : input.guess_stands)) {
         return;  // the weights have not changed
       }
-      return exchange(instruction, optimizer.weight_messages(instruction.group), stream);
+      return exchange(instruction, optimizer.weight_messages(instruction.bucket), stream);
     case Action::finish: return;
   }
 }
@@ -166,7 +167,7 @@ LayerCall Executor::layer_call(const Instruction& instruction, const Binding& bi
           .d_x = operands[kDX],
           .d_y = operands[kDY],
           .tensors = operands.subspan(kFirstTensor),
-          .groups = resources_.store.held_by(instruction.layer),
+          .buckets = resources_.store.held_by(instruction.layer),
           .batch = resources_.buffers.microbatch(instruction.op.microbatch)};
 }
 

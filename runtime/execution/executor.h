@@ -9,7 +9,7 @@
 #include "runtime/execution/optimizer.h"
 #include "runtime/execution/step_buffers.h"
 #include "runtime/execution/stopwatch.h"
-#include "runtime/faults/verdict.h"
+#include "runtime/faults/diagnosis.h"
 #include "runtime/offload/disk_queue.h"
 #include "runtime/offload/host_pool.h"
 

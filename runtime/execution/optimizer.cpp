@@ -29,54 +29,57 @@ std::vector<Add> ordered_sum(const std::vector<Tensor>& terms, const Tensor& res
 
 Optimizer::Optimizer(Device& device, const Model& model, const Plan& plan, const RankMemory& memory,
                      const ParameterStore& store, int rank)
-    : model_(model), store_(store), staging_(device, memory.staging), groups_(plan.sharing.size()) {
-  for (int index = 0; index < std::ssize(groups_); ++index) {
-    if (store.group(index).master)
-      groups_[index] = prepare(plan.sharing[index], store.group(index), rank);
+    : model_(model),
+      store_(store),
+      staging_(device, memory.staging),
+      buckets_(plan.sharing.size()) {
+  for (int index = 0; index < std::ssize(buckets_); ++index) {
+    if (store.bucket(index).master)
+      buckets_[index] = prepare(plan.sharing[index], store.bucket(index), rank);
   }
 }
 
-Optimizer::Exchanges Optimizer::prepare(const Sharing& sharing, const ParameterStore::Group& group,
+Optimizer::Exchanges Optimizer::prepare(const Sharing& sharing, const ParameterStore::State& bucket,
                                         int rank) const {
-  Exchanges exchanges{.first_block = sharing.first_block + group.shard.first / kNormBlock};
+  Exchanges exchanges{.first_block = sharing.first_block + bucket.shard.first / kNormBlock};
   std::vector<Tensor> terms;
-  Tensor staged{staging_.data(), DType::fp32, 1, group.shard.count};
+  Tensor staged{staging_.data(), DType::fp32, 1, bucket.shard.count};
   for (const Sharing::Holder& holder : sharing.holders) {
     if (holder.rank == rank) {
-      terms.push_back(group.shard_of(group.gradients.at(holder.layer)));
+      terms.push_back(bucket.shard_of(bucket.gradients.at(holder.layer)));
       continue;
     }
     terms.push_back(staged);
     add_message(exchanges.gradients, kReceive, holder.rank, staged);
     staged = staged.element_range(staged.size(), staged.size());
   }
-  exchanges.sums = ordered_sum(terms, group.summed_gradient());
+  exchanges.sums = ordered_sum(terms, bucket.summed_gradient());
 
   for (const auto& [peer, first, count] : sharing.shards) {
     if (peer == rank) continue;
-    for (const auto& [layer, gradient] : group.gradients) {
+    for (const auto& [layer, gradient] : bucket.gradients) {
       add_message(exchanges.gradients, kSend, peer, gradient.element_range(first, count));
     }
-    add_message(exchanges.weights, kSend, peer, group.shard_of(group.weights));
-    add_message(exchanges.weights, kReceive, peer, group.weights.element_range(first, count));
+    add_message(exchanges.weights, kSend, peer, bucket.shard_of(bucket.weights));
+    add_message(exchanges.weights, kReceive, peer, bucket.weights.element_range(first, count));
   }
   return exchanges;
 }
 
-void Optimizer::reduce(int group, const Tensor& squares, Ops& ops) const {
-  const Tensor gradient = store_.group(group).summed_gradient();
+void Optimizer::reduce(int bucket, const Tensor& squares, Ops& ops) const {
+  const Tensor gradient = store_.bucket(bucket).summed_gradient();
   if (gradient.size() == 0) return;
-  for (const Add& sum : groups_[group].sums) ops.run(sum);
-  ops.run(BlockSquares{.out = squares.element_range(groups_[group].first_block,
+  for (const Add& sum : buckets_[bucket].sums) ops.run(sum);
+  ops.run(BlockSquares{.out = squares.element_range(buckets_[bucket].first_block,
                                                     ceil_div(gradient.size(), kNormBlock)),
                        .x = gradient});
 }
 
-void Optimizer::update(int group, const AdamWSettings& settings, std::int64_t step,
+void Optimizer::update(int bucket, const AdamWSettings& settings, std::int64_t step,
                        const Tensor& squared_norm, Ops& ops) const {
-  const ParameterStore::Group& held = store_.group(group);
+  const ParameterStore::State& held = store_.bucket(bucket);
   if (held.shard.count == 0) return;
-  const std::int64_t matrices_left = model_.groups()[group].matrix_size() - held.shard.first;
+  const std::int64_t matrices_left = model_.buckets()[bucket].matrix_size() - held.shard.first;
   const Tensor working = held.shard_of(held.weights);
   ops.run(AdamW{.master = held.master,
                 .working = working.data == held.master.data ? Tensor{} : working,

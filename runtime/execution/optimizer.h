@@ -23,9 +23,9 @@ struct AdamWSettings {
   }
 };
 
-// AdamW over groups that may have several holders. Each rank that holds a group takes one shard: it
-// receives the other holders' gradients for that shard, sums all in the holders' order, updates it,
-// and sends the new weights back. So copies cannot drift apart, each element counts once in the
+// AdamW over buckets that may have several holders. Each rank that holds a bucket takes one shard:
+// it receives the other holders' gradients for that shard, sums all in the holders' order, updates
+// it, and sends the new weights back. So copies cannot drift apart, each element counts once in the
 // norm, and no sum depends on how the network is wired.
 class Optimizer {
  public:
@@ -33,13 +33,15 @@ class Optimizer {
             const ParameterStore& store, int rank);
 
   // In this order, with an exchange of each list of messages before and after the update.
-  std::span<const Message> gradient_messages(int group) const { return groups_[group].gradients; }
+  std::span<const Message> gradient_messages(int bucket) const {
+    return buckets_[bucket].gradients;
+  }
   // `squares` has a place for each block of the model, of which this writes the shard's.
-  void reduce(int group, const Tensor& squares, Ops& ops) const;
+  void reduce(int bucket, const Tensor& squares, Ops& ops) const;
   // With no norm, it only guesses the working weights.
-  void update(int group, const AdamWSettings& settings, std::int64_t step,
+  void update(int bucket, const AdamWSettings& settings, std::int64_t step,
               const Tensor& squared_norm, Ops& ops) const;
-  std::span<const Message> weight_messages(int group) const { return groups_[group].weights; }
+  std::span<const Message> weight_messages(int bucket) const { return buckets_[bucket].weights; }
 
   std::int64_t bytes() const { return staging_.bytes(); }
 
@@ -51,12 +53,12 @@ class Optimizer {
     std::int64_t first_block = 0;
   };
 
-  Exchanges prepare(const Sharing& sharing, const ParameterStore::Group& group, int rank) const;
+  Exchanges prepare(const Sharing& sharing, const ParameterStore::State& bucket, int rank) const;
 
   const Model& model_;
   const ParameterStore& store_;
-  Slab staging_;  // serves every group, since one stream runs their exchanges in turn
-  std::vector<Exchanges> groups_;
+  Slab staging_;  // serves every bucket, since one stream runs their exchanges in turn
+  std::vector<Exchanges> buckets_;
 };
 
 }  // namespace stagecraft

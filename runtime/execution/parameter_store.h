@@ -13,8 +13,8 @@ namespace stagecraft {
 // The weights, gradients and optimizer state that one rank holds.
 class ParameterStore {
  public:
-  struct Group {
-    Tensor weights;                   // absent if the rank holds none of the group
+  struct State {
+    Tensor weights;                   // absent if the rank holds none of the bucket
     std::map<int, Tensor> gradients;  // by the layer that writes it
 
     // The rank's shard, all in fp32. The master weights may be `weights` themselves.
@@ -38,9 +38,9 @@ class ParameterStore {
   void initialize(const WeightSource& source, Stream& stream);
   void clear_gradients(Stream& stream) const { gradients_.clear(stream); }
 
-  const Group& group(int index) const { return groups_[index]; }
+  const State& bucket(int index) const { return buckets_[index]; }
   // Empty if the rank does not run the layer.
-  std::span<const HeldGroup> held_by(int layer) const { return held_[layer]; }
+  std::span<const HeldBucket> held_by(int layer) const { return held_[layer]; }
   std::int64_t bytes() const { return weights_.bytes() + gradients_.bytes() + optimizer_.bytes(); }
 
  private:
@@ -48,8 +48,8 @@ class ParameterStore {
   Slab weights_;
   Slab gradients_;
   Slab optimizer_;
-  std::vector<Group> groups_;
-  std::vector<std::vector<HeldGroup>> held_;
+  std::vector<State> buckets_;
+  std::vector<std::vector<HeldBucket>> held_;
 };
 
 }  // namespace stagecraft

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "comm/mailbox.h"
-#include "runtime/faults/verdict.h"
+#include "runtime/faults/diagnosis.h"
 
 namespace stagecraft {
 

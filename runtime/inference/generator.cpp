@@ -26,7 +26,7 @@ void upload(const std::vector<float>& values, const Tensor& to, Stream& stream) 
 
 void require_room(const Device& device, const Model& model, std::int64_t context) {
   std::int64_t elements = 0;
-  for (const ParameterGroup& group : model.groups()) elements += group.size();
+  for (const Bucket& group : model.buckets()) elements += group.size();
   for (int index = 0; index < model.layer_count(); ++index) {
     elements += context * model.layer(index).history_width();
   }
@@ -53,26 +53,26 @@ Generator::Activations::Activations(Device& device, const Model& model) {
   }
 }
 
-Generator::Generator(Engine& engine, const Model& model, const WeightSource& weights,
+Generator::Generator(KernelContext& kernels, const Model& model, const WeightSource& weights,
                      std::int64_t context)
-    : engine_(engine),
+    : kernels_(kernels),
       model_(model),
       context_(context),
       held_(model.layer_count()),
-      one_token_(engine.device(), model),
+      one_token_(kernels.device(), model),
       logits_(model.config().vocab) {
-  Device& device = engine.device();
+  Device& device = kernels.device();
   require_room(device, model, context);
   const auto matrix = [&](std::int64_t rows, std::int64_t cols) {
     return allocate(device, buffers_, {nullptr, model.shape().dtype, rows, cols});
   };
-  std::vector<Tensor> groups;
-  for (const ParameterGroup& group : model.groups()) {
-    upload(weights.read_group(group), groups.emplace_back(matrix(1, group.size())),
-           engine.stream());
+  std::vector<Tensor> buckets;
+  for (const Bucket& group : model.buckets()) {
+    upload(weights.read_bucket(group), buckets.emplace_back(matrix(1, group.size())),
+           kernels.stream());
   }
   for (int index = 0; index < model.layer_count(); ++index) {
-    for (const int group : model.layer(index).groups()) held_[index].push_back({groups[group]});
+    for (const int group : model.layer(index).buckets()) held_[index].push_back({buckets[group]});
     histories_.push_back(matrix(context, model.layer(index).history_width()));
   }
   device_logits_ = matrix(1, model.config().padded_vocab());
@@ -90,7 +90,7 @@ std::span<const float> Generator::extend(std::span<const std::int32_t> tokens) {
     run(model_, one_token_);
   } else {
     const Model longer(model_.config(), {.seq = unseen, .dtype = model_.shape().dtype});
-    run(longer, Activations(engine_.device(), longer));
+    run(longer, Activations(kernels_.device(), longer));
   }
   seen_ += unseen;
   return logits_;
@@ -98,16 +98,16 @@ std::span<const float> Generator::extend(std::span<const std::int32_t> tokens) {
 
 // Blocks, so that its arguments need not outlive it.
 void Generator::run(const Model& model, const Activations& activations) {
-  Stream& stream = engine_.stream();
+  Stream& stream = kernels_.stream();
   stream.copy(activations.tokens.data, &text_[seen_], activations.tokens.bytes(),
               Copy::host_to_device);
   const auto call = [&](const Activations& own, int index, const Tensor& x, const Tensor& y) {
-    return LayerCall{.ops = engine_.ops(),
+    return LayerCall{.ops = kernels_.ops(),
                      .stream = stream,
                      .x = x,
                      .y = y,
                      .tensors = own.tensors[static_cast<int>(model.layer(index).kind())],
-                     .groups = held_[index],
+                     .buckets = held_[index],
                      .batch = {.tokens = own.tokens},
                      .history = histories_[index],
                      .past = seen_};
@@ -126,8 +126,8 @@ void Generator::fetch_logits() {
   const Tensor from = device_logits_.element_range(0, std::ssize(logits_));
   std::vector<std::uint16_t> rounded(from.dtype == DType::bf16 ? logits_.size() : 0);
   void* to = rounded.empty() ? static_cast<void*>(logits_.data()) : rounded.data();
-  engine_.stream().copy(to, from.data, from.bytes(), Copy::device_to_host);
-  engine_.stream().synchronize();
+  kernels_.stream().copy(to, from.data, from.bytes(), Copy::device_to_host);
+  kernels_.stream().synchronize();
   std::ranges::transform(rounded, logits_.begin(), from_bf16);
 }
 

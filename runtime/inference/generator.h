@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/weights.h"
-#include "runtime/execution/engine.h"
+#include "runtime/execution/kernel_context.h"
 
 namespace stagecraft {
 
@@ -13,9 +13,10 @@ namespace stagecraft {
 // seen, so a new token costs one row of each product.
 class Generator {
  public:
-  // `model` is for microbatches of one token; it and the engine must outlive the generator. The
+  // `model` is for microbatches of one token; it and the kernels must outlive the generator. The
   // model sees at most `context` tokens. Throws std::invalid_argument if the device lacks room.
-  Generator(Engine& engine, const Model& model, const WeightSource& weights, std::int64_t context);
+  Generator(KernelContext& kernels, const Model& model, const WeightSource& weights,
+            std::int64_t context);
 
   // Appends tokens of the vocabulary, and gives the logits of the one to follow. Positions cannot
   // slide, so a text that outgrows the context is cut to its last half, or to the new tokens if
@@ -36,12 +37,12 @@ class Generator {
   void run(const Model& model, const Activations& activations);
   void fetch_logits();
 
-  Engine& engine_;
+  KernelContext& kernels_;
   const Model& model_;
   std::int64_t context_;
   std::vector<Buffer> buffers_;
-  std::vector<std::vector<HeldGroup>> held_;  // by layer
-  std::vector<Tensor> histories_;             // by layer
+  std::vector<std::vector<HeldBucket>> held_;  // by layer
+  std::vector<Tensor> histories_;              // by layer
   Tensor device_logits_;
   Activations one_token_;
 

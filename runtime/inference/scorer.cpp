@@ -23,19 +23,19 @@ Scorer::Scorer(ProcessGroup& group, const Compute& compute, const Model& model,
                const WeightSource& weights, LayoutRequest request)
     : group_(group),
       model_(model),
-      engine_(group, compute, model),
+      kernels_(group, compute, model),
       layout_(forward_layout(group, compute, model, std::move(request))),
-      pipeline_(group, engine_, model, layout_, weights) {}
+      runner_(group, kernels_, model, layout_, weights) {}
 
 double Scorer::mean_loss(Loader& loader, const std::function<void(std::int64_t)>& after_batch) {
   const BatchShape shape = batch_shape_of(model_, layout_.plan);
-  const int replica = group_.rank() / layout_.plan.pipeline_ranks();
-  Batch batch(engine_.device(), shape);
+  const int replica = group_.rank() / layout_.plan.mesh.pipeline;
+  Batch batch(kernels_.device(), shape);
   double sum = 0;
   for (std::int64_t done = 0; done < loader.batches(); ++done) {
     group_.agree([&] { loader.fill(done * shape.samples(), replica, batch); });
-    pipeline_.start_evaluation(batch);
-    sum += pipeline_.finish().loss_sum;
+    runner_.start_evaluation(batch);
+    sum += runner_.finish().loss_sum;
     after_batch(done + 1);
   }
   return sum / static_cast<double>(loader.samples() * shape.microbatch.seq);

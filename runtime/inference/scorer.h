@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "runtime/data/loader.h"
-#include "runtime/execution/pipeline.h"
+#include "runtime/execution/step_runner.h"
 
 namespace stagecraft {
 
@@ -16,9 +16,9 @@ class Scorer {
   Scorer(ProcessGroup& group, const Compute& compute, const Model& model,
          const WeightSource& weights, LayoutRequest request);
 
-  const Engine& engine() const { return engine_; }
+  const KernelContext& kernels() const { return kernels_; }
   const Layout& layout() const { return layout_; }
-  Pipeline& pipeline() { return pipeline_; }
+  StepRunner& runner() { return runner_; }
 
   // Over all of a loader made for validation. `after_batch` gets the count of batches done.
   double mean_loss(Loader& loader, const std::function<void(std::int64_t)>& after_batch);
@@ -26,9 +26,9 @@ class Scorer {
  private:
   ProcessGroup& group_;
   const Model& model_;
-  Engine engine_;
+  KernelContext kernels_;
   Layout layout_;
-  Pipeline pipeline_;
+  StepRunner runner_;
 };
 
 }  // namespace stagecraft

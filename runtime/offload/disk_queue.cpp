@@ -47,16 +47,16 @@ DiskQueue::~DiskQueue() {
 DiskQueue::Job DiskQueue::prepare(const Instruction& copy, std::byte* arena) {
   Job job;
   job.stores_ = copy.action == Action::store;
-  for (std::size_t index = 0; index < copy.parcels.size(); ++index) {
-    const Parcel& parcel = copy.parcels[index];
-    for (std::int64_t done = 0; done < parcel.bytes; done += job.pieces_.back().bytes) {
-      const std::int64_t stripe = (parcel.place + done) / kStripeBytes;
-      const std::int64_t within = (parcel.place + done) % kStripeBytes;
+  for (std::size_t index = 0; index < copy.extents.size(); ++index) {
+    const Extent& extent = copy.extents[index];
+    for (std::int64_t done = 0; done < extent.bytes; done += job.pieces_.back().bytes) {
+      const std::int64_t stripe = (extent.place + done) / kStripeBytes;
+      const std::int64_t within = (extent.place + done) % kStripeBytes;
       job.pieces_.push_back({.data = arena + copy.operands[index] + done,
-                             .bytes = std::min(parcel.bytes - done, kStripeBytes - within),
+                             .bytes = std::min(extent.bytes - done, kStripeBytes - within),
                              .drive = drives_[stripe % std::ssize(drives_)].get(),
                              .offset = stripe / std::ssize(drives_) * kStripeBytes + within,
-                             .checksum = &checksums_[parcel.place + done]});
+                             .checksum = &checksums_[extent.place + done]});
     }
   }
   return job;

@@ -13,8 +13,8 @@ class HostPool {
 
   // A store or a load, whose operands are offsets from `arena`.
   void enqueue(const Instruction& copy, std::byte* arena, Stream& stream) const {
-    for (std::size_t index = 0; index < copy.parcels.size(); ++index) {
-      const auto [place, bytes] = copy.parcels[index];
+    for (std::size_t index = 0; index < copy.extents.size(); ++index) {
+      const auto [place, bytes] = copy.extents[index];
       std::byte* on_device = arena + copy.operands[index];
       if (copy.action == Action::store) {
         stream.copy(pinned_.get() + place, on_device, bytes, Copy::device_to_host);

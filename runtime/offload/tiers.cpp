@@ -42,7 +42,7 @@ TierChannel time_copies(ProcessGroup& group, std::int64_t bytes,
     group.agree([&] {
       for (int copy = 0; copy < kProbeCopies; ++copy) {
         const auto start = std::chrono::steady_clock::now();
-        run({.action = action, .operands = {0}, .parcels = {{copy * bytes, size}}});
+        run({.action = action, .operands = {0}, .extents = {{copy * bytes, size}}});
         times.push_back(
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
       }

@@ -115,8 +115,8 @@ class Chooser {
           evaluate(layout.table, stage_costs(layout.workload, split)).peak_memory;
       for (int stage = 0; stage < layout.table.stages; ++stage) {
         for (int layer = split[stage]; layer < split[stage + 1]; ++layer) {
-          for (const int group : layout.workload.layers[layer].groups) {
-            held[rank_of[stage]] += kBytesAWeight * layout.workload.group_sizes[group];
+          for (const int group : layout.workload.layers[layer].buckets) {
+            held[rank_of[stage]] += kBytesAWeight * layout.workload.bucket_sizes[group];
           }
         }
       }

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "comm/process_group.h"
-#include "runtime/layout.h"
+#include "runtime/planning/layout.h"
 
 namespace stagecraft {
 

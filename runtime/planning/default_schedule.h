@@ -1,7 +1,7 @@
 #pragma once
 
 #include "comm/process_group.h"
-#include "runtime/layout.h"
+#include "runtime/planning/layout.h"
 
 // The schedule of a run that names none.
 namespace stagecraft {

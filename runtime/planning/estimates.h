@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/layout.h"
+#include "runtime/planning/layout.h"
 #include "scheduler/planner/problem.h"
 
 // What the planner needs to know of a lowered layout.

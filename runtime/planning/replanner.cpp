@@ -18,8 +18,8 @@ constexpr std::int64_t kFirstRoundIterations = 100'000;
 
 // Lodged optimizer state would have to move.
 bool lodges_state(const Plan& plan) {
-  return std::ranges::any_of(plan.programs,
-                             [](const Program& program) { return !program.lodgings.empty(); });
+  return std::ranges::any_of(
+      plan.programs, [](const Program& program) { return !program.offloaded_states.empty(); });
 }
 
 bool fits_pools_of(const Plan& running, const Plan& plan) {
@@ -33,7 +33,7 @@ bool fits_pools_of(const Plan& running, const Plan& plan) {
 
 }  // namespace
 
-Replanner::Replanner(ProcessGroup& group, const Job& job, double seconds) : group_(group) {
+Replanner::Replanner(ProcessGroup& group, const PreparedRun& job, double seconds) : group_(group) {
   if (group.rank() != 0 || lodges_state(job.layout().plan)) return;
   thread_ = std::thread(&Replanner::search, this, std::cref(job), std::cref(job.layout()),
                         planner::now() + seconds);
@@ -56,7 +56,7 @@ Table Replanner::take() {
 
 // Each round is twice as long as the one before, and starts from its table. One whose table
 // outgrows the pools has the next take less.
-void Replanner::search(const Job& job, const Layout& first, double deadline) {
+void Replanner::search(const PreparedRun& job, const Layout& first, double deadline) {
   pthread_setname_np(pthread_self(), "planner");
   const sched_param no_priority{};
   pthread_setschedparam(pthread_self(), SCHED_IDLE, &no_priority);

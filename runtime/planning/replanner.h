@@ -5,7 +5,7 @@
 #include <optional>
 #include <thread>
 
-#include "runtime/training/job.h"
+#include "runtime/training/prepared_run.h"
 
 namespace stagecraft {
 
@@ -16,7 +16,7 @@ class Replanner {
  public:
   // It gives up after so many seconds. The job must outlive it, and have switched to no other table
   // yet.
-  Replanner(ProcessGroup& group, const Job& job, double seconds);
+  Replanner(ProcessGroup& group, const PreparedRun& job, double seconds);
   ~Replanner();
 
   // While a step is in flight: whether the search has found a table. Allocates nothing.
@@ -25,7 +25,7 @@ class Replanner {
   Table take();
 
  private:
-  void search(const Job& job, const Layout& first, double deadline);
+  void search(const PreparedRun& job, const Layout& first, double deadline);
 
   ProcessGroup& group_;
   std::atomic<bool> stop_ = false;

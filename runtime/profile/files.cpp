@@ -71,13 +71,13 @@ Json json_of(const Network& network) {
   return json;
 }
 
-ProfileSubject read_subject(JsonFields& file) {
-  ProfileSubject subject;
+ProfileKey read_key(JsonFields& file) {
+  ProfileKey subject;
   file.object("model", [&](JsonFields& model) {
     subject.config = {.blocks = model.whole("layers", 1),
                       .hidden = model.whole("hidden", 1),
                       .heads = model.whole("heads", 1),
-                      .inner = model.whole("inner", 1),
+                      .mlp_width = model.whole("inner", 1),
                       .vocab = model.whole("vocab", 1),
                       .tied = model.text("head", {"tied", "untied"}) == "tied"};
     if (model.has("family") && model.text("family", {"gpt2", "llama"}) == "llama") {
@@ -119,14 +119,14 @@ void read_measurements(JsonFields& file, Profile& profile) {
 }  // namespace
 
 std::string profile_json(const Profile& profile) {
-  const auto& [config, shape, device, threads] = profile.subject;
+  const auto& [config, shape, device, threads] = profile.key;
   Json json = {{"format", kProfileFormat},
                {"version", kVersion},
                {"model",
                 {{"layers", config.blocks},
                  {"hidden", config.hidden},
                  {"heads", config.heads},
-                 {"inner", config.inner},
+                 {"inner", config.mlp_width},
                  {"vocab", config.vocab},
                  {"head", config.tied ? "tied" : "untied"},
                  {"seq", shape.seq},
@@ -160,7 +160,7 @@ Profile read_profile(const std::string& path) {
   Profile profile;
   JsonFields::read_file(path, kProfileFormat, kVersion, "make it again with `stagecraft profile`",
                         [&](JsonFields& file) {
-                          profile.subject = read_subject(file);
+                          profile.key = read_key(file);
                           profile.ranks = file.whole("ranks", 1);
                           read_measurements(file, profile);
                         });

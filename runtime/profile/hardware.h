@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/layout.h"
+#include "runtime/planning/layout.h"
 
 namespace stagecraft {
 

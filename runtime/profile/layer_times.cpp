@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/profile/rehearsal.h"
+#include "runtime/profile/layer_profiler.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft {
@@ -58,14 +58,15 @@ Network measure_network(ProcessGroup& group, const Compute& compute, const Model
   return network;
 }
 
-Timings warm_up_layers(ProcessGroup& group, Engine& engine, const Model& model, Measure measure) {
-  const DeviceInfo& device = engine.device().info();
-  Rehearsal rehearsal(group, engine, model, {});
-  engine.ops().freeze();
+Timings warm_up_layers(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                       Measure measure) {
+  const DeviceInfo& device = kernels.device().info();
+  LayerProfiler profiler(group, kernels, model, {});
+  kernels.ops().freeze();
   if (measure == Measure::no || device.emulated) return typical_timings(model, device.kind);
-  rehearsal.run_for(kEnoughSeconds, kMostRuns);
-  Timings timings = rehearsal.timings();
-  timings.network = measure_network(group, engine.compute(), model, Care::brief);
+  profiler.run_for(kEnoughSeconds, kMostRuns);
+  Timings timings = profiler.timings();
+  timings.network = measure_network(group, kernels.compute(), model, Care::brief);
   return timings;
 }
 

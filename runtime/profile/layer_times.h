@@ -1,20 +1,21 @@
 #pragma once
 
-#include "runtime/execution/engine.h"
-#include "runtime/layout.h"
+#include "runtime/execution/kernel_context.h"
+#include "runtime/planning/layout.h"
 #include "runtime/profile/probes.h"
 
 namespace stagecraft {
 
 // Runs the embedding, one block and the head through the executor, on each rank by itself. That
-// builds every plan and workspace that the model's layers need, so the engine's ops are then
+// builds every plan and workspace that the model's layers need, so the kernels's ops are then
 // frozen.
 //
 // With Measure::yes the run is repeated for a moment and the links are probed, which gives a rough
 // profile. Otherwise, or on an emulated GPU, the result is a roofline estimate. All ranks call this
 // together, and get the same result.
 enum class Measure : std::uint8_t { no, yes };
-Timings warm_up_layers(ProcessGroup& group, Engine& engine, const Model& model, Measure measure);
+Timings warm_up_layers(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                       Measure measure);
 
 // The links between neighbouring ranks, fitted to the model's messages. Free for one rank.
 Network measure_network(ProcessGroup& group, const Compute& compute, const Model& model, Care care);

@@ -7,8 +7,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "runtime/profile/layer_profiler.h"
 #include "runtime/profile/layer_times.h"
-#include "runtime/profile/rehearsal.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft {
@@ -26,7 +26,7 @@ DeviceRates median_rates(const std::vector<DeviceRates>& ranks) {
 }
 
 // Each as the flag that sets it, where there is one.
-std::vector<std::string> traits_of(const ProfileSubject& subject) {
+std::vector<std::string> traits_of(const ProfileKey& subject) {
   const auto& [config, shape, device, threads] = subject;
   return {fmt::format("--layers {}", config.blocks),
           fmt::format("--hidden {}", config.hidden),
@@ -35,7 +35,7 @@ std::vector<std::string> traits_of(const ProfileSubject& subject) {
           config.is_llama()
               ? fmt::format("--kv-heads {} --head-size {}", config.kv_heads(), config.head_size())
               : "GPT-2's heads",
-          fmt::format("--mlp-width {}", config.inner),
+          fmt::format("--mlp-width {}", config.mlp_width),
           fmt::format("--vocab {}", config.vocab),
           fmt::format("--head {}", config.tied ? "tied" : "untied"),
           fmt::format("--seq {}", shape.seq),
@@ -47,31 +47,32 @@ std::vector<std::string> traits_of(const ProfileSubject& subject) {
 
 }  // namespace
 
-ProfileSubject subject_of(const Model& model, const Compute& compute) {
+ProfileKey profile_key_of(const Model& model, const Compute& compute) {
   return {.config = model.config(),
           .shape = model.shape(),
           .device = compute.device->info().name,
           .threads = compute.on_gpu() ? 0 : compute.threads};
 }
 
-Timings measure_timings(ProcessGroup& group, Engine& engine, const Model& model, double seconds) {
-  Rehearsal rehearsal(group, engine, model, Rehearsal::faithful_size(model, group.size()));
-  rehearsal.run_for(seconds, std::numeric_limits<int>::max());
-  Timings timings = rehearsal.timings();
-  timings.network = measure_network(group, engine.compute(), model, Care::full);
+Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                        double seconds) {
+  LayerProfiler profiler(group, kernels, model, LayerProfiler::faithful_size(model, group.size()));
+  profiler.run_for(seconds, std::numeric_limits<int>::max());
+  Timings timings = profiler.timings();
+  timings.network = measure_network(group, kernels.compute(), model, Care::full);
   return timings;
 }
 
-Profile measure_profile(ProcessGroup& group, Engine& engine, const Model& model, double seconds) {
-  return {.subject = subject_of(model, engine.compute()),
+Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                        double seconds) {
+  return {.key = profile_key_of(model, kernels.compute()),
           .ranks = group.size(),
-          .timings = measure_timings(group, engine, model, seconds),
-          .rates = median_rates(probe_devices(group, engine.compute()))};
+          .timings = measure_timings(group, kernels, model, seconds),
+          .rates = median_rates(probe_devices(group, kernels.compute()))};
 }
 
-void require_subject(const Profile& profile, const ProfileSubject& wanted,
-                     const std::string& path) {
-  const std::vector<std::string> recorded = traits_of(profile.subject);
+void require_key(const Profile& profile, const ProfileKey& wanted, const std::string& path) {
+  const std::vector<std::string> recorded = traits_of(profile.key);
   const std::vector<std::string> asked = traits_of(wanted);
   std::vector<std::string> theirs;
   std::vector<std::string> ours;

@@ -2,25 +2,25 @@
 
 #include <string>
 
-#include "runtime/execution/engine.h"
-#include "runtime/layout.h"
+#include "runtime/execution/kernel_context.h"
+#include "runtime/planning/layout.h"
 #include "runtime/profile/probes.h"
 
 namespace stagecraft {
 
 // What a profile's times hold for.
-struct ProfileSubject {
+struct ProfileKey {
   ModelConfig config;
   MicrobatchShape shape;
   std::string device;
   int threads = 0;  // of a CPU rank; 0 on a GPU
 };
 
-ProfileSubject subject_of(const Model& model, const Compute& compute);
+ProfileKey profile_key_of(const Model& model, const Compute& compute);
 
 // What one model costs on one machine, as measured.
 struct Profile {
-  ProfileSubject subject;
+  ProfileKey key;
   int ranks = 1;  // that took part; one has no links, which are then free
   Timings timings;
   DeviceRates rates;  // the median rank's
@@ -28,11 +28,13 @@ struct Profile {
 
 // These spend about that long on the layers and the optimizer. All ranks call them together, and
 // get the same result.
-Timings measure_timings(ProcessGroup& group, Engine& engine, const Model& model, double seconds);
-Profile measure_profile(ProcessGroup& group, Engine& engine, const Model& model, double seconds);
+Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                        double seconds);
+Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                        double seconds);
 
 // Throws std::invalid_argument, naming each difference, unless the profile at `path` is for this.
-void require_subject(const Profile& profile, const ProfileSubject& wanted, const std::string& path);
+void require_key(const Profile& profile, const ProfileKey& wanted, const std::string& path);
 
 std::string profile_json(const Profile& profile);
 // Throws std::invalid_argument, naming the file and the field.

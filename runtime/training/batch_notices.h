@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/layout.h"
+#include "runtime/planning/layout.h"
 #include "runtime/training/batch_size.h"
 
 // What a run tells the user of its batch, if there is anything to tell.

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "runtime/layout.h"
+#include "runtime/planning/layout.h"
 
 namespace stagecraft {
 namespace {
@@ -40,7 +40,7 @@ std::int64_t gpu_microbatch_size(const BatchRequest& request) {
       stage_costs(workload_of(model, {}), {0, model.layer_count()}).of(0).held_after_f);
   const std::int64_t block_weights =
       config.blocks * config.hidden *
-      (config.qkv_width() + config.query_width() + config.mlp_expanded_width() + config.inner);
+      (config.qkv_width() + config.query_width() + config.mlp_expanded_width() + config.mlp_width);
   const std::int64_t useful = std::max(
       request.base.samples, power_of_two_within(block_weights / kWeightsPerToken / request.seq));
   return std::min({useful, power_of_two_within(kMicrobatchTokens / request.seq),

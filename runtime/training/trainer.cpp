@@ -11,32 +11,32 @@ namespace {
 
 constexpr int kMostSkippedInARow = 10;
 
-std::array<Batch, 2> batch_pair(const Job& job) {
-  Device& device = job.engine().device();
+std::array<Batch, 2> batch_pair(const PreparedRun& job) {
+  Device& device = job.kernels().device();
   return {Batch(device, job.batch_shape()), Batch(device, job.batch_shape())};
 }
 
 }  // namespace
 
-Trainer::Trainer(ProcessGroup& group, const Job& job, const Recipe& recipe, Timed timed,
+Trainer::Trainer(ProcessGroup& group, const PreparedRun& job, const Recipe& recipe, Timed timed,
                  const Checkpoint* from)
     : group_(group),
       recipe_(recipe),
       shape_(job.batch_shape()),
       vocab_(job.model().config().vocab),
-      replica_(group.rank() / job.layout().plan.pipeline_ranks()),
+      replica_(group.rank() / job.layout().plan.mesh.pipeline),
       training_data_(job.training_data()),
       validation_data_(job.validation_data()),
-      pipeline_(group, job.engine(), job.model(), job.layout(),
-                from != nullptr ? *from : job.weights(), timed, &job.tiers().drives),
+      runner_(group, job.kernels(), job.model(), job.layout(),
+              from != nullptr ? *from : job.weights(), timed, &job.tiers().drives),
       post_validates_(job.layout().plan.sync == OptimizerSync::post_validate),
       batches_(batch_pair(job)),
       validation_batches_(batch_pair(job)) {
   if (from != nullptr) {
     progress_ = from->manifest().progress;
     trend_ = from->manifest().history.trend;
-    from->restore_moments(job.model(), job.layout().plan, group.rank(), pipeline_.parameters(),
-                          job.engine().stream());
+    from->restore_moments(job.model(), job.layout().plan, group.rank(), runner_.parameters(),
+                          job.kernels().stream());
   }
   load(training_data_, progress_.samples, batches_[progress_.step % 2]);
   last_end_ = std::chrono::steady_clock::now();
@@ -57,15 +57,15 @@ StepRecord Trainer::step(const std::function<void()>& meanwhile) {
   settings.lr = recipe_.learning_rate.at(progress_.step + 1, recipe_.steps);
   const std::int64_t step = progress_.step + 1;
   const bool guesses = post_validates_ && !clipped_ && step < recipe_.steps && !validates(step);
-  pipeline_.start_training(batches_[progress_.step % 2], settings, progress_.updates + 1,
-                           guesses ? Guess::yes : Guess::no);
+  runner_.start_training(batches_[progress_.step % 2], settings, progress_.updates + 1,
+                         guesses ? Speculate::yes : Speculate::no);
   ++progress_.step;
   progress_.samples += shape_.samples();
   beside_step([&] {
     if (!done()) load(training_data_, progress_.samples, batches_[progress_.step % 2]);
     if (meanwhile) meanwhile();
   });
-  const StepTotals totals = pipeline_.finish(deferred_ ? nullptr : &batches_[progress_.step % 2]);
+  const StepTotals totals = runner_.finish(deferred_ ? nullptr : &batches_[progress_.step % 2]);
   clipped_ = !settings.leaves_unclipped(totals.gradient_norm);
 
   const auto start = std::exchange(last_end_, std::chrono::steady_clock::now());
@@ -110,12 +110,12 @@ double Trainer::validate() {
   double loss_sum = 0;
   load(loader, 0, validation_batches_[0]);
   for (std::int64_t number = 1; number <= loader.batches(); ++number) {
-    pipeline_.start_evaluation(validation_batches_[(number - 1) % 2]);
+    runner_.start_evaluation(validation_batches_[(number - 1) % 2]);
     if (number < loader.batches()) {
       beside_step(
           [&] { load(loader, number * shape_.samples(), validation_batches_[number % 2]); });
     }
-    loss_sum += pipeline_.finish().loss_sum;
+    loss_sum += runner_.finish().loss_sum;
     raise_deferred();
   }
   return loss_sum / static_cast<double>(loader.samples() * shape_.microbatch.seq);

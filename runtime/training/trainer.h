@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/execution/pipeline.h"
-#include "runtime/training/job.h"
+#include "runtime/execution/step_runner.h"
 #include "runtime/training/learning_rate.h"
+#include "runtime/training/prepared_run.h"
 
 namespace stagecraft {
 
@@ -49,7 +49,7 @@ class Divergence : public AgreedFailure {
 class Trainer {
  public:
   // `from`, if given, must have been verified.
-  Trainer(ProcessGroup& group, const Job& job, const Recipe& recipe,
+  Trainer(ProcessGroup& group, const PreparedRun& job, const Recipe& recipe,
           Timed timed = Timed::compute_stream, const Checkpoint* from = nullptr);
 
   const Progress& progress() const { return progress_; }
@@ -64,7 +64,7 @@ class Trainer {
   // The mean loss over the validation data.
   double validate();
 
-  Pipeline& pipeline() { return pipeline_; }
+  StepRunner& runner() { return runner_; }
 
  private:
   bool validates(std::int64_t step) const;
@@ -80,7 +80,7 @@ class Trainer {
   int replica_;
   Loader training_data_;
   std::optional<Loader> validation_data_;
-  Pipeline pipeline_;  // before the batches, since it refuses a run that does not fit
+  StepRunner runner_;  // before the batches, since it refuses a run that does not fit
   bool post_validates_;
   std::array<Batch, 2> batches_;  // one runs while the other is filled
   std::array<Batch, 2> validation_batches_;

@@ -85,7 +85,7 @@ std::vector<ArenaSlot> assign_buffers(Program& program,
   std::vector<ArenaSlot> slots;
   std::unordered_map<std::int64_t, int> slot_of;  // by value
   const auto end_for = [&](int user) {
-    return instructions[user].parcels.empty() ? Pools::End::warm : Pools::End::cold;
+    return instructions[user].extents.empty() ? Pools::End::warm : Pools::End::cold;
   };
   for (int index = 0; index < std::ssize(instructions); ++index) {
     Instruction& instruction = instructions[index];

@@ -44,23 +44,23 @@ void share_groups(Plan& plan, const Placement& placement, const Workload& worklo
     for (std::size_t layer = 0; layer < rank_of.size(); ++layer)
       ranks_of[layer].insert(rank_of[layer]);
   }
-  plan.sharing.resize(workload.group_sizes.size());
-  for (int replica = 0; replica < plan.replicas; ++replica) {
+  plan.sharing.resize(workload.bucket_sizes.size());
+  for (int replica = 0; replica < plan.mesh.data; ++replica) {
     for (int layer = 0; layer < std::ssize(workload.layers); ++layer) {
-      for (const int group : workload.layers[layer].groups) {
+      for (const int bucket : workload.layers[layer].buckets) {
         for (const int rank : ranks_of[layer]) {
-          plan.sharing[group].holders.push_back({replica * plan.pipeline_ranks() + rank, layer});
+          plan.sharing[bucket].holders.push_back({replica * plan.mesh.pipeline + rank, layer});
         }
       }
     }
   }
 
-  for (std::size_t group = 0; group < plan.sharing.size(); ++group) {
-    Sharing& sharing = plan.sharing[group];
-    const std::int64_t size = workload.group_sizes[group];
+  for (std::size_t bucket = 0; bucket < plan.sharing.size(); ++bucket) {
+    Sharing& sharing = plan.sharing[bucket];
+    const std::int64_t size = workload.bucket_sizes[bucket];
     const std::int64_t blocks = (size + workload.block_size - 1) / workload.block_size;
-    sharing.first_block = plan.blocks;
-    plan.blocks += blocks;
+    sharing.first_block = plan.norm_tiles;
+    plan.norm_tiles += blocks;
     std::set<int> ranks;
     for (const Sharing::Holder& holder : sharing.holders) ranks.insert(holder.rank);
     const auto edge = [&](std::int64_t shard) {
@@ -76,7 +76,7 @@ void share_groups(Plan& plan, const Placement& placement, const Workload& worklo
 }  // namespace
 
 Plan lower(const Table& table, const std::vector<int>& split, const Workload& workload,
-           int replicas, Purpose purpose, const StepOptions& options) {
+           const Mesh& mesh, Purpose purpose, const StepOptions& options) {
   if (table.microbatches * std::ssize(workload.layers) > kMostLayerVisits) {
     throw std::invalid_argument(fmt::format(
         "a step takes {} microbatches through {} half-blocks, but their product may be at most {}; "
@@ -86,7 +86,7 @@ Plan lower(const Table& table, const std::vector<int>& split, const Workload& wo
   const Placement placement = place(table, split);
   Plan plan{.purpose = purpose,
             .sync = options.sync,
-            .replicas = replicas,
+            .mesh = mesh,
             .microbatches = table.microbatches,
             .programs = std::vector<Program>(table.ranks()),
             .links = links_of(placement),

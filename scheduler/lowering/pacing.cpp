@@ -46,7 +46,7 @@ struct Launches {
 
 void pace_reductions(Graph& graph, const std::vector<int>& order, const Plan& plan,
                      const Workload& workload) {
-  std::vector<Launches> launches(plan.pipeline_ranks());
+  std::vector<Launches> launches(plan.mesh.pipeline);
   for (const int index : order) {
     const Node& node = graph.nodes[index];
     if (node.instruction.action != Action::send || node.instruction.phase != Phase::body) continue;
@@ -63,7 +63,7 @@ void pace_reductions(Graph& graph, const std::vector<int>& order, const Plan& pl
       begins = std::max({begins, reduction.start, launches[rank].reductions_end});
     }
     const double seconds = reduction_seconds(
-        plan.sharing[reduction.group], workload.group_sizes[reduction.group], workload.network);
+        plan.sharing[reduction.bucket], workload.bucket_sizes[reduction.bucket], workload.network);
     for (const int rank : ranks) {
       launches[rank].latest_reduction = reduction.start;
       launches[rank].reductions_end = begins + seconds;

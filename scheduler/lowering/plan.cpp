@@ -11,13 +11,13 @@ constexpr std::int64_t kFloat = 4;
 
 std::int64_t Instruction::copied_bytes() const {
   std::int64_t bytes = 0;
-  for (const Parcel& parcel : parcels) bytes += parcel.bytes;
+  for (const Extent& extent : extents) bytes += extent.bytes;
   return bytes;
 }
 
-const Lodging* Program::lodging_of(int group) const {
-  const auto found = std::ranges::find(lodgings, group, &Lodging::group);
-  return found == lodgings.end() ? nullptr : &*found;
+const OffloadedState* Program::offloaded_state_of(int bucket) const {
+  const auto found = std::ranges::find(offloaded_states, bucket, &OffloadedState::bucket);
+  return found == offloaded_states.end() ? nullptr : &*found;
 }
 
 std::int64_t Program::stored_bytes(Tier tier) const {
@@ -39,11 +39,11 @@ int Sharing::holders_on(int rank) const {
 }
 
 std::uint64_t Plan::order_hash() const {
-  std::uint64_t hash = replicas;
+  std::uint64_t hash = mesh.data;
   for (const Program& program : programs) {
     for (const Instruction& step : program.instructions) {
       for (const int field : {static_cast<int>(step.action), step.position, step.layer,
-                              step.op.microbatch, step.peer, step.group}) {
+                              step.op.microbatch, step.peer, step.bucket}) {
         hash = (hash ^ static_cast<std::uint32_t>(field)) * 0x100000001b3U;  // FNV's prime
       }
     }
@@ -62,21 +62,21 @@ std::int64_t state_bytes(const Plan& plan, const Workload& workload, const Shari
 RankMemory memory_of(const Plan& plan, const Workload& workload, int rank) {
   const Program& program = plan.program_of(rank);
   RankMemory memory{.activations = program.arena_bytes};
-  if (!program.lodgings.empty()) {
-    const Lodging& top = program.lodgings.back();
+  if (!program.offloaded_states.empty()) {
+    const OffloadedState& top = program.offloaded_states.back();
     memory.overhang = std::max<std::int64_t>(top.offset + top.bytes - program.arena_bytes, 0);
   }
-  for (std::size_t group = 0; group < plan.sharing.size(); ++group) {
-    const Sharing& sharing = plan.sharing[group];
+  for (std::size_t bucket = 0; bucket < plan.sharing.size(); ++bucket) {
+    const Sharing& sharing = plan.sharing[bucket];
     const Sharing::Shard* shard = sharing.shard_of(rank);
     if (shard == nullptr) continue;
-    const std::int64_t size = workload.group_sizes[group];
+    const std::int64_t size = workload.bucket_sizes[bucket];
     const int local = sharing.holders_on(rank);
     const std::int64_t remote = std::ssize(sharing.holders) - local;
     memory.weights += size * workload.weight_element_bytes;
     if (plan.purpose == Purpose::evaluate) continue;
     memory.gradients += size * kFloat * local;
-    if (program.lodging_of(group) == nullptr)
+    if (program.offloaded_state_of(bucket) == nullptr)
       memory.optimizer += state_bytes(plan, workload, *shard);
     memory.staging = std::max(memory.staging, shard->count * kFloat * remote);
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "scheduler/lowering/mesh.h"
 #include "scheduler/lowering/offload/request.h"
 #include "scheduler/lowering/workload.h"
 #include "scheduler/table.h"
@@ -24,16 +25,16 @@ enum class Action : std::uint8_t {
   send,
   receive,
 
-  // Copy a layer's idle tensors, or a group's optimizer state, to a tier and back.
+  // Copy a layer's idle tensors, or a bucket's optimizer state, to a tier and back.
   store,
   load,
 
-  reduce,      // sum a group's gradients onto its shards, and take their squares
+  reduce,      // sum a bucket's gradients onto its shards, and take their squares
   sum_totals,  // sum the losses and those squares over all ranks
   publish,     // take the gradient norm, and copy it and the losses to the host
   guess,       // write the working weights that `update` would, if nothing is clipped
-  update,      // the optimizer, on this rank's shard of a group
-  share,       // exchange a group's updated shards
+  update,      // the optimizer, on this rank's shard of a bucket
+  share,       // exchange a bucket's updated shards
 
   finish,  // follows all before it on the rank
 };
@@ -59,12 +60,12 @@ inline constexpr int kFirstLinkStream = 4;
 constexpr int stream_of(Tier tier) { return tier == Tier::host ? kHostStream : kDiskStream; }
 
 // A layer's step has these operands, and then one for each of the layer's tensors. A send or a
-// receive has just its buffer, and a store or a load one for each parcel.
+// receive has just its buffer, and a store or a load one for each extent.
 enum Operand : std::uint8_t { kX, kY, kDX, kDY, kFirstTensor };
 inline constexpr std::int64_t kAbsent = -1;
 
 // A stretch of a tier's memory.
-struct Parcel {
+struct Extent {
   std::int64_t place;
   std::int64_t bytes;
 };
@@ -79,11 +80,11 @@ struct Instruction {
   Op op = {};
   int column = -1;  // layer steps: that op's place in the rank's row
   int layer = -1;
-  int peer = -1;   // transfers: a rank of the same pipeline
-  int group = -1;  // the optimizer's actions, and copies of its state
+  int peer = -1;    // transfers: a rank of the same pipeline
+  int bucket = -1;  // the optimizer's actions, and copies of its state
 
   std::vector<std::int64_t> operands;  // byte offsets into the rank's arena, or kAbsent
-  std::vector<Parcel> parcels;
+  std::vector<Extent> extents;
   std::vector<int> waits;       // earlier instructions of this program, on other streams
   bool awaited = false;         // whether any instruction waits for this one
   std::int64_t live_bytes = 0;  // how much of the arena is in use while it runs
@@ -94,8 +95,8 @@ struct Instruction {
 };
 
 // Optimizer state that spends most of the step in a tier, while activations use its memory.
-struct Lodging {
-  int group;
+struct OffloadedState {
+  int bucket;
   std::int64_t offset;  // into the arena, past whose end it may reach
   std::int64_t bytes;
 };
@@ -104,11 +105,11 @@ struct Lodging {
 struct Program {
   std::vector<Instruction> instructions;
   std::int64_t arena_bytes = 0;
-  std::vector<Lodging> lodgings;                                // by offset
+  std::vector<OffloadedState> offloaded_states;                 // by offset
   std::array<std::int64_t, kTierNames.size()> tier_bytes = {};  // the room that it needs in each
 
-  const Lodging* lodging_of(int group) const;  // null if the group's state stays
-  std::int64_t stored_bytes(Tier tier) const;  // in a step
+  const OffloadedState* offloaded_state_of(int bucket) const;  // null if the bucket's state stays
+  std::int64_t stored_bytes(Tier tier) const;                  // in a step
 };
 
 struct Link {
@@ -117,7 +118,7 @@ struct Link {
   auto operator<=>(const Link&) const = default;
 };
 
-// Who holds a parameter group. Tied, mirrored and replicated weights are all just groups with
+// Who holds a parameter bucket. Tied, mirrored and replicated weights are all just buckets with
 // several holders. Ranks here count over all replicas: replica d's rank p is d * P + p.
 struct Sharing {
   // Each has a gradient of its own. Holders on one rank use one copy of the weights.
@@ -134,9 +135,9 @@ struct Sharing {
 
   std::vector<Holder> holders;   // in the order in which their gradients are summed
   std::vector<Shard> shards;     // one for each rank that has a holder
-  std::int64_t first_block = 0;  // of the group's, among all the model's
+  std::int64_t first_block = 0;  // of the bucket's, among all the model's
 
-  const Shard* shard_of(int rank) const;  // null if the rank holds none of the group
+  const Shard* shard_of(int rank) const;  // null if the rank holds none of the bucket
   int holders_on(int rank) const;
 };
 
@@ -146,16 +147,15 @@ enum class Purpose : std::uint8_t { train, evaluate };
 struct Plan {
   Purpose purpose = Purpose::train;
   OptimizerSync sync = OptimizerSync::barrier;
-  int replicas = 1;
+  Mesh mesh;
   int microbatches = 0;
   std::vector<Program> programs;  // by rank within a pipeline
   std::vector<Link> links;        // the same for either purpose, as is `sharing`
-  std::vector<Sharing> sharing;   // by group
-  std::int64_t blocks = 0;        // over all groups
+  std::vector<Sharing> sharing;   // by bucket
+  std::int64_t norm_tiles = 0;    // over all buckets
   std::vector<TierChannel> channels;
 
-  int pipeline_ranks() const { return static_cast<int>(programs.size()); }
-  const Program& program_of(std::size_t rank) const { return programs[rank % programs.size()]; }
+  const Program& program_of(int rank) const { return programs[mesh.index(rank, Axis::pipeline)]; }
   // Equal on two ranks only if they will pair their messages alike.
   std::uint64_t order_hash() const;
 };
@@ -170,7 +170,7 @@ struct StepOptions {
 // Pure, and the same on every rank. The table must be valid; stage s holds layers split[s] up to
 // split[s + 1]. Throws std::invalid_argument if the programs would be too long to hold.
 Plan lower(const Table& table, const std::vector<int>& split, const Workload& workload,
-           int replicas, Purpose purpose, const StepOptions& options = {});
+           const Mesh& mesh, Purpose purpose, const StepOptions& options = {});
 
 // A rank's device memory, in bytes.
 struct RankMemory {

@@ -10,7 +10,7 @@ namespace {
 
 bool spans_ranks(const Sharing& sharing) { return sharing.shards.size() > 1; }
 
-// The first replica's ranks that hold the group.
+// The first replica's ranks that hold the bucket.
 std::vector<int> holding_ranks(const Sharing& sharing, int pipeline_ranks) {
   std::vector<int> ranks;
   for (const Sharing::Shard& shard : sharing.shards) {
@@ -35,42 +35,43 @@ std::vector<int> last_writers(const Graph& graph, const Sharing& sharing,
   return writers;
 }
 
-// A group on several ranks is reduced on its own stream as soon as it is complete, beside the rest
-// of the step. Returns those nodes, by group.
+// A bucket on several ranks is reduced on its own stream as soon as it is complete, beside the rest
+// of the step. Returns those nodes, by bucket.
 std::map<int, int> add_reductions(Graph& graph, const Plan& plan, const Placement& placement) {
   std::map<int, int> exchanges;
-  for (int group = 0; group < std::ssize(plan.sharing); ++group) {
-    const Sharing& sharing = plan.sharing[group];
+  for (int bucket = 0; bucket < std::ssize(plan.sharing); ++bucket) {
+    const Sharing& sharing = plan.sharing[bucket];
     if (!spans_ranks(sharing)) {
-      graph.add_compute(sharing.shards[0].rank, {{.action = Action::reduce, .group = group}});
+      graph.add_compute(sharing.shards[0].rank, {{.action = Action::reduce, .bucket = bucket}});
       continue;
     }
-    exchanges[group] = graph.add(
-        {.instruction = {.action = Action::reduce, .stream = kReductionStream, .group = group},
-         .ranks = holding_ranks(sharing, plan.pipeline_ranks()),
+    exchanges[bucket] = graph.add(
+        {.instruction = {.action = Action::reduce, .stream = kReductionStream, .bucket = bucket},
+         .ranks = holding_ranks(sharing, plan.mesh.pipeline),
          .after = last_writers(graph, sharing, placement)});
   }
   return exchanges;
 }
 
 // Groups on several ranks go first, so that sharing them overlaps the other updates. A guess takes
-// them last, since it alone must wait for their reductions, which are by group.
+// them last, since it alone must wait for their reductions, which are by bucket.
 void add_updates(Graph& graph, const Plan& plan, Action action,
                  const std::map<int, int>& reductions) {
-  std::vector<int> groups(plan.sharing.size());
-  std::iota(groups.begin(), groups.end(), 0);
-  std::ranges::stable_partition(groups, [&](int group) {
-    return spans_ranks(plan.sharing[group]) == (action == Action::update);
+  std::vector<int> buckets(plan.sharing.size());
+  std::iota(buckets.begin(), buckets.end(), 0);
+  std::ranges::stable_partition(buckets, [&](int bucket) {
+    return spans_ranks(plan.sharing[bucket]) == (action == Action::update);
   });
-  for (const int group : groups) {
-    Node share{.instruction = {.action = Action::share, .stream = kReductionStream, .group = group},
-               .ranks = holding_ranks(plan.sharing[group], plan.pipeline_ranks())};
+  for (const int bucket : buckets) {
+    Node share{
+        .instruction = {.action = Action::share, .stream = kReductionStream, .bucket = bucket},
+        .ranks = holding_ranks(plan.sharing[bucket], plan.mesh.pipeline)};
     for (const int rank : share.ranks) {
-      Node update{.instruction = {.action = action, .group = group}};
-      if (reductions.contains(group)) update.after = {reductions.at(group)};
+      Node update{.instruction = {.action = action, .bucket = bucket}};
+      if (reductions.contains(bucket)) update.after = {reductions.at(bucket)};
       share.after.push_back(graph.add_compute(rank, std::move(update)));
     }
-    if (spans_ranks(plan.sharing[group])) graph.add(std::move(share));
+    if (spans_ranks(plan.sharing[bucket])) graph.add(std::move(share));
   }
 }
 
@@ -101,7 +102,7 @@ void add_post_validation(Graph& graph, const Plan& plan, Node totals,
   std::vector<int> verdicts;
   add_in_phase(graph, Phase::verdict, [&] {
     const int summed = graph.add(std::move(totals));
-    for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
+    for (int rank = 0; rank < plan.mesh.pipeline; ++rank) {
       verdicts.push_back(
           graph.add({.instruction = {.action = Action::publish, .stream = kReductionStream},
                      .ranks = {rank},
@@ -124,8 +125,8 @@ void add_step_end(Graph& graph, const Plan& plan, const Placement& placement) {
   Node totals{.instruction = {.action = Action::sum_totals, .stream = kReductionStream}};
   std::map<int, int> reductions;
   if (training) reductions = add_reductions(graph, plan, placement);
-  for (const auto& [group, node] : reductions) totals.after.push_back(node);
-  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
+  for (const auto& [bucket, node] : reductions) totals.after.push_back(node);
+  for (int rank = 0; rank < plan.mesh.pipeline; ++rank) {
     totals.ranks.push_back(rank);
     totals.after.push_back(graph.last_compute[rank]);
   }
@@ -133,7 +134,7 @@ void add_step_end(Graph& graph, const Plan& plan, const Placement& placement) {
     return add_post_validation(graph, plan, std::move(totals), reductions);
   }
   const int summed = graph.add(std::move(totals));
-  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
+  for (int rank = 0; rank < plan.mesh.pipeline; ++rank) {
     graph.add_compute(rank, {.instruction = {.action = Action::publish}, .after = {summed}});
   }
   if (training) add_updates(graph, plan, Action::update, {});

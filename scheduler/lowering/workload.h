@@ -22,7 +22,7 @@ struct Workload {
 
   struct Layer {
     std::vector<Tensor> tensors;
-    std::vector<int> groups;             // of parameters
+    std::vector<int> buckets;            // of parameters
     std::array<double, 3> seconds = {};  // by pass
     double recompute_seconds = 0;
 
@@ -34,9 +34,9 @@ struct Workload {
   double hop_seconds = 0;           // to move that between ranks
   Network network;                  // by which reductions are paced
 
-  std::vector<std::int64_t> group_sizes;  // in elements
+  std::vector<std::int64_t> bucket_sizes;  // in elements
   std::int64_t weight_element_bytes = 4;
-  std::int64_t block_size = 1;  // groups are sharded in whole blocks of this many elements
+  std::int64_t block_size = 1;  // buckets are sharded in whole blocks of this many elements
 };
 
 // The evaluator's view of the stages, in seconds and bytes. Stage s holds layers split[s] up to

@@ -28,7 +28,7 @@ class TraceWriter {
     const Instruction& first = plan_.program_of(rank).instructions[span.first];
     const std::string_view category = first.column >= 0        ? name_of(first.op.kind)
                                       : first.peer >= 0        ? "transfer"
-                                      : !first.parcels.empty() ? name_of(first.op.kind)
+                                      : !first.extents.empty() ? name_of(first.op.kind)
                                                                : "optimizer";
     add(fmt::format(R"("ph":"X","name":"{}","cat":"{}",{},"ts":{:.3f},"dur":{:.3f})",
                     label_of(first), category, track(rank, first.stream), microseconds(span.start),
@@ -65,7 +65,7 @@ class TraceWriter {
   static constexpr int kFirstId = 1;
   std::string track(int rank, int stream) const {
     const std::int64_t streams = kFirstLinkStream + std::ssize(plan_.links);
-    const std::int64_t ranks = std::int64_t{plan_.pipeline_ranks()} * plan_.replicas;
+    const std::int64_t ranks = std::int64_t{plan_.mesh.pipeline} * plan_.mesh.data;
     return fmt::format(R"("pid":{},"tid":{})", rank + kFirstId,
                        kFirstId + ranks + rank * streams + stream);
   }

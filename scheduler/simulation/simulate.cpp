@@ -47,11 +47,11 @@ class Simulator {
         workload_(workload),
         optimizer_(optimizer),
         network_(network),
-        ranks_(plan.programs.size() * plan.replicas),
+        ranks_(plan.programs.size() * plan.mesh.data),
         traffic_(network, rank_count()) {
     for (int index = 0; index < rank_count(); ++index) {
       Rank& rank = ranks_[index];
-      rank.program = &plan.programs[index % plan.pipeline_ranks()];
+      rank.program = &plan.programs[index % plan.mesh.pipeline];
       const std::vector<Instruction>& instructions = rank.program->instructions;
       rank.starts = rank.ends = std::vector<double>(instructions.size(), kNotYet);
       for (int at = 0; at < std::ssize(instructions); ++at) {
@@ -139,12 +139,12 @@ class Simulator {
     };
     const Action action = instruction.action;
     if (action == Action::send || action == Action::receive) {
-      const int peer = rank - rank % plan_.pipeline_ranks() + instruction.peer;
+      const int peer = rank - rank % plan_.mesh.pipeline + instruction.peer;
       const bool sends = action == Action::send;
       messages.push_back({sends ? rank : peer, sends ? peer : rank, instruction.stream,
                           static_cast<double>(workload_.residual_bytes)});
     } else if (action == Action::reduce || action == Action::share) {
-      const Sharing& sharing = plan_.sharing[instruction.group];
+      const Sharing& sharing = plan_.sharing[instruction.bucket];
       const auto bytes = [&](const Sharing::Shard& from, const Sharing::Shard& to) -> double {
         return action == Action::reduce ? kFloatBytes * to.count * sharing.holders_on(from.rank)
                                         : from.count * workload_.weight_element_bytes;
@@ -171,7 +171,7 @@ class Simulator {
   // The totals are few, so they go by recursive doubling, when all other traffic has ended.
   void join_totals() {
     if (++at_totals_ < rank_count()) return;
-    const double bytes = kFloatBytes * (plan_.blocks + plan_.microbatches * plan_.replicas);
+    const double bytes = kFloatBytes * (plan_.norm_tiles + plan_.microbatches * plan_.mesh.data);
     double ends = now_;
     for (int distance = 1; distance < rank_count(); distance *= 2) {
       ends += network_.between(0, std::min(2 * distance, rank_count()) - 1).seconds(bytes);
@@ -182,7 +182,7 @@ class Simulator {
   void begin_work(int rank, int stream) {
     const Instruction& instruction = current(rank, lane_of(rank, stream));
     const double seconds = work_seconds(rank, instruction);
-    if (!instruction.parcels.empty()) {
+    if (!instruction.extents.empty()) {
       delay_compute(rank, channel_of(instruction).compute_per_byte * instruction.copied_bytes());
     }
     if (stream == kReductionStream) delay_compute(rank, seconds);
@@ -272,7 +272,7 @@ double optimizer_elements(const Plan& plan, const Workload& workload, int rank,
     return static_cast<double>(memory_of(plan, workload, rank).gradients) / kFloatBytes;
   }
   if (action != Action::reduce && action != Action::guess && action != Action::update) return 0;
-  const Sharing& sharing = plan.sharing[instruction.group];
+  const Sharing& sharing = plan.sharing[instruction.bucket];
   const std::int64_t terms = action == Action::reduce ? std::ssize(sharing.holders) : 1;
   return static_cast<double>(sharing.shard_of(rank)->count * terms);
 }

@@ -45,8 +45,8 @@ std::vector<Handover> handovers_of(const Plan& plan, const StepSpans& spans) {
       const Instruction& first = plan.program_of(rank).instructions[span.first];
       if (first.column < 0 || first.op.kind == OpKind::W) continue;
       const int direction = first.op.kind == OpKind::F ? 1 : -1;
-      ops[{rank / plan.pipeline_ranks(), first.op.microbatch, direction,
-           direction * first.op.stage}] = {rank, span};
+      ops[{rank / plan.mesh.pipeline, first.op.microbatch, direction, direction * first.op.stage}] =
+          {rank, span};
     }
   }
   std::vector<Handover> handovers;
@@ -67,8 +67,8 @@ std::string label_of(const Instruction& instruction) {
     case Action::evaluate: return to_string(instruction.op);
     case Action::send: return "send " + to_string(instruction.op);
     case Action::receive: return "receive " + to_string(instruction.op);
-    case Action::store: return instruction.group < 0 ? to_string(instruction.op) : "offload state";
-    case Action::load: return instruction.group < 0 ? to_string(instruction.op) : "reload state";
+    case Action::store: return instruction.bucket < 0 ? to_string(instruction.op) : "offload state";
+    case Action::load: return instruction.bucket < 0 ? to_string(instruction.op) : "reload state";
     case Action::begin: return "begin";
     case Action::clear: return "clear";
     case Action::guess: return "guess update";

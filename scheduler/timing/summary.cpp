@@ -148,7 +148,7 @@ Timeline timeline_of(const Plan& plan, const StepSpans& spans) {
     Timeline::Rank& row = timeline.ranks[rank];
     for (const Span& span : spans[rank]) {
       const Instruction& first = instructions[span.first];
-      if (!first.parcels.empty() && first.group < 0) {
+      if (!first.extents.empty() && first.bucket < 0) {
         add_copy(row.channel, {first.op, span.start - origin, span.end - origin});
       }
       if (first.column < 0) continue;

@@ -30,7 +30,7 @@ void read_all(const Checkpoint& checkpoint) {
   const Manifest& manifest = checkpoint.manifest();
   const auto [step, updates, samples] = manifest.progress;
   require(step >= 0 && updates >= 0 && samples >= 0, "progress counts from 0");
-  checkpoint.verify_companions();
+  checkpoint.verify_assets();
 
   const Parameter parameter{.name = "w", .rows = 2, .cols = 2};
   checkpoint.verify(parameter);
@@ -50,13 +50,13 @@ std::vector<std::string> seeds() {
                      std::ssize(kHeader + kWeights),
                      checksum_of(kHeader),
                      {{"w", 0, 4, {checksum_of(kWeights)}}}}};
-  manifest.companions[kShard] = checksum_of(kHeader + kWeights);
+  manifest.assets[kShard] = checksum_of(kHeader + kWeights);
   std::vector<std::string> texts;
   for (const Family family : {Family::gpt2, Family::llama}) {
     manifest.settings = settings_of({.blocks = 1,
                                      .hidden = 8,
                                      .heads = 2,
-                                     .inner = 32,
+                                     .mlp_width = 32,
                                      .vocab = 9,
                                      .positions = 4,
                                      .family = family});

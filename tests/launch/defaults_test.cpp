@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "launch/model_flags.h"
+#include "launch/flags/model_flags.h"
 #include "tests/launch/train_fixture.h"
 
 namespace stagecraft::test {

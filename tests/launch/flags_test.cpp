@@ -1,4 +1,4 @@
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 
 #include "tests/support/refusal.h"
 #include "tests/support/temp_directory.h"

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "launch/train/options.h"
+#include "launch/commands/train/options.h"
 #include "tests/launch/run_fixture.h"
 #include "tests/support/small_tokenizer.h"
 

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <filesystem>
 
-#include "launch/presets.h"
 #include "model/files/hugging_face.h"
 #include "runtime/checkpoint/exported_files.h"
+#include "runtime/description/presets.h"
 #include "tests/launch/train_fixture.h"
 #include "tests/support/small_tokenizer.h"
 

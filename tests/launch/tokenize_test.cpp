@@ -1,4 +1,4 @@
-#include "launch/model_flags.h"
+#include "launch/flags/model_flags.h"
 #include "launch/progress_bar.h"
 #include "tests/launch/train_fixture.h"
 #include "tests/support/small_tokenizer.h"

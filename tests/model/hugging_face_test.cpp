@@ -80,7 +80,7 @@ class Folder : public testing::Test {
     if (untie) config.tied = false;
     const Model model(config, {});
     const auto source = open_folder_weights(folder.path(), model);
-    for (const ParameterGroup& group : model.groups()) {
+    for (const Bucket& group : model.buckets()) {
       for (const Parameter& parameter : group.parameters()) {
         if (parameter.name != name) continue;
         std::vector<float> values(parameter.size());

@@ -12,7 +12,7 @@ namespace {
 using test::refuses;
 
 constexpr ModelConfig kGpt2{
-    .blocks = 12, .hidden = 768, .heads = 12, .inner = 3072, .vocab = 50257, .positions = 1024};
+    .blocks = 12, .hidden = 768, .heads = 12, .mlp_width = 3072, .vocab = 50257, .positions = 1024};
 
 TEST(Model, Gpt2HasItsPublishedSize) {
   EXPECT_EQ(Model(kGpt2, {.seq = 1024}).parameter_count(), 124'439'808);
@@ -25,7 +25,7 @@ TEST(Model, CountsLlamasFlops) {
   const ModelConfig config{.blocks = 2,
                            .hidden = 8,
                            .heads = 4,
-                           .inner = 24,
+                           .mlp_width = 24,
                            .vocab = 50,
                            .positions = 16,
                            .family = Family::llama,
@@ -72,9 +72,9 @@ TEST(Model, RefusesShapesThatCannotWork) {
 }
 
 std::vector<float> drawn(std::uint64_t seed, const char* name) {
-  ParameterGroup group;
-  group.add_matrix(name, 256, 256, 0.02F);
-  return random_weights(seed)->read_group(group);
+  Bucket bucket;
+  bucket.add_matrix(name, 256, 256, 0.02F);
+  return random_weights(seed)->read_bucket(bucket);
 }
 
 TEST(RandomWeights, DependOnTheSeedAndTheNameAlone) {
@@ -96,12 +96,12 @@ TEST(RandomWeights, HaveTheStatedMomentsAndNoCorrelation) {
 }
 
 TEST(RandomWeights, LeavePaddingAtZero) {
-  ParameterGroup group;
-  group.add_matrix("wte.weight", 3, 8, 1, 5);
-  group.add_vector("ln.weight", 8, 1);
-  const std::vector<float> values = random_weights(0)->read_group(group);
-  EXPECT_EQ(std::ranges::count(values, 0.0F), group.size() - 3 * 8 - 8);
-  EXPECT_EQ(values[group.matrix_size()], 1);
+  Bucket bucket;
+  bucket.add_matrix("wte.weight", 3, 8, 1, 5);
+  bucket.add_vector("ln.weight", 8, 1);
+  const std::vector<float> values = random_weights(0)->read_bucket(bucket);
+  EXPECT_EQ(std::ranges::count(values, 0.0F), bucket.size() - 3 * 8 - 8);
+  EXPECT_EQ(values[bucket.matrix_size()], 1);
 }
 
 }  // namespace

@@ -53,8 +53,8 @@ TEST(Split, FollowsUnequalShares) {
 TEST(Split, RefiningLightensARankThatHoldsTwoStages) {
   const std::vector<double> costs = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 5};
   const auto busiest_in_a_v = [&](const Split& split) {
-    const double inner = split[3] - split[1];
-    return std::max(inner, 16 - inner);
+    const double mlp_width = split[3] - split[1];
+    return std::max(mlp_width, 16 - mlp_width);
   };
   const Split even = balanced_split(costs, {1, 1, 1, 1});
   const Split skewed = {0, 5, 7, 9, 12};

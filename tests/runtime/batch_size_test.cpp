@@ -20,7 +20,7 @@ class BatchSizes : public testing::Test {
   BatchRequest request_{.config = {.blocks = 12,
                                    .hidden = 768,
                                    .heads = 12,
-                                   .inner = 3072,
+                                   .mlp_width = 3072,
                                    .vocab = 50257,
                                    .positions = 1024},
                         .seq = 1024,

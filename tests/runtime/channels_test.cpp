@@ -21,15 +21,15 @@ Plan plan_of(const char* schedule, int ranks, int replicas) {
   std::iota(split.begin(), split.end(), 0);
   Workload workload{.residual_bytes = 8};
   for (int stage = 0; stage < table.stages; ++stage) {
-    workload.layers.push_back({.groups = {stage % (table.stages - 1)}, .seconds = {1, 1, 1}});
+    workload.layers.push_back({.buckets = {stage % (table.stages - 1)}, .seconds = {1, 1, 1}});
   }
-  workload.group_sizes.assign(table.stages - 1, 1000);
-  return lower(table, split, workload, replicas, Purpose::train);
+  workload.bucket_sizes.assign(table.stages - 1, 1000);
+  return lower(table, split, workload, {replicas, table.ranks()}, Purpose::train);
 }
 
 // In each round, every channel opens whose members have all come to it.
 int longest_chain_of_openings(const Plan& plan) {
-  std::vector<std::vector<ChannelRoute>> unopened(plan.programs.size() * plan.replicas);
+  std::vector<std::vector<ChannelRoute>> unopened(plan.programs.size() * plan.mesh.data);
   for (int rank = 0; rank < std::ssize(unopened); ++rank) unopened[rank] = routes_of(plan, rank, 1);
 
   int rounds = 0;

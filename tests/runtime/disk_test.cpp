@@ -54,9 +54,9 @@ class Disk : public testing::TestWithParam<Route> {
     const Values values = random_indices(source.size(), 1 << 30, ++seed_);
     upload(*stream_, values, source);
     DiskQueue::Job store = queue.prepare(
-        {.action = Action::store, .operands = {0}, .parcels = {{place, bytes}}}, memory.get());
+        {.action = Action::store, .operands = {0}, .extents = {{place, bytes}}}, memory.get());
     DiskQueue::Job load = queue.prepare(
-        {.action = Action::load, .operands = {bytes}, .parcels = {{place, bytes}}}, memory.get());
+        {.action = Action::load, .operands = {bytes}, .extents = {{place, bytes}}}, memory.get());
     queue.enqueue(store);
     queue.enqueue(load);
     queue.await(load);

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "runtime/faults/verdict.h"
+#include "runtime/faults/diagnosis.h"
 #include "runtime/placement/traps.h"
 
 namespace stagecraft {

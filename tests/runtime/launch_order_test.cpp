@@ -20,7 +20,7 @@ struct Case {
     const Model model({.blocks = 46,
                        .hidden = 5120,
                        .heads = 40,
-                       .inner = 4 * 5120,
+                       .mlp_width = 4 * 5120,
                        .vocab = 50257,
                        .positions = 1024,
                        .tied = tied},

@@ -1,4 +1,4 @@
-#include "runtime/layout.h"
+#include "runtime/planning/layout.h"
 
 #include "runtime/planning/estimates.h"
 #include "runtime/profile/layer_times.h"
@@ -16,7 +16,7 @@ Model gpt(std::int64_t blocks, std::int64_t hidden, std::int64_t seq) {
   return {{.blocks = blocks,
            .hidden = hidden,
            .heads = hidden / 64,
-           .inner = 4 * hidden,
+           .mlp_width = 4 * hidden,
            .vocab = 50257,
            .positions = seq},
           {.samples = 4, .seq = seq, .dtype = DType::bf16}};

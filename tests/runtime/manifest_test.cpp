@@ -24,8 +24,8 @@ TEST(Manifest, NumbersThatCannotBeAreDamageEvenUnderARightChecksum) {
   EXPECT_THAT(reading(8, INT64_MAX, 4), is_damaged("not a count"));
   EXPECT_THAT(reading(8, 0, 5), is_damaged("more elements than fit"));
 
-  Settings settings =
-      settings_of({.blocks = 1, .hidden = 8, .heads = 2, .inner = 8, .vocab = 9, .positions = 4});
+  Settings settings = settings_of(
+      {.blocks = 1, .hidden = 8, .heads = 2, .mlp_width = 8, .vocab = 9, .positions = 4});
   settings["heads"] = "0";
   EXPECT_THAT([&] { config_in(settings, "m"); }, is_damaged("head count is 0"));
 }

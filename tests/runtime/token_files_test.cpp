@@ -6,7 +6,7 @@
 #include <fstream>
 #include <random>
 
-#include "runtime/checkpoint/companions.h"
+#include "runtime/checkpoint/assets.h"
 #include "runtime/data/mismatches.h"
 #include "runtime/data/token_writer.h"
 #include "runtime/units.h"
@@ -249,7 +249,7 @@ TEST_F(TokenFiles, AModelsFileThatCannotBeReadIsNamedAndLeftOut) {
   constexpr uid_t kNobody = 65534;
   const uid_t user = geteuid();
   ASSERT_EQ(seteuid(user == 0 ? kNobody : user), 0);  // root can read anything
-  const std::vector<std::string> notices = companion_notices(folder.path());
+  const std::vector<std::string> notices = asset_notices(folder.path());
   ASSERT_EQ(seteuid(user), 0);
   EXPECT_THAT(notices, ElementsAre(HasSubstr("'private.txt': it cannot be read")));
 }

@@ -14,7 +14,7 @@ Plan lowered(const Table& table, std::uint64_t seed, Purpose purpose = Purpose::
              int replicas = 1) {
   std::vector<int> split;
   for (int stage = 0; stage <= table.stages; ++stage) split.push_back(2 * stage);
-  return lower(table, split, workload_with(split.back(), seed), replicas, purpose);
+  return lower(table, split, workload_with(split.back(), seed), {replicas, table.ranks()}, purpose);
 }
 
 TEST(Lowering, RandomTablesNeitherDeadlockNorRace) {
@@ -54,7 +54,7 @@ TEST(Lowering, NoTransferFollowsAQueueOfSlowReductions) {
     Workload workload = workload_with(split.back(), seed);
     const auto plan_on = [&](const Network& network) {
       workload.network = network;
-      return lower(table, split, workload, 1 + seed % 3, Purpose::train,
+      return lower(table, split, workload, {1 + seed % 3, table.ranks()}, Purpose::train,
                    {.sync = seed % 5 < 2 ? OptimizerSync::post_validate : OptimizerSync::barrier});
     };
     EXPECT_LE(reductions_before_a_transfer(plan_on({.within_node = {.bandwidth = 1e-3}})), 1);

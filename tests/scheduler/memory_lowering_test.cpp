@@ -45,7 +45,7 @@ struct Step {
   static constexpr std::int64_t kSaved = 5 * 16 * kResidual;
 
   Plan plan(const StepOptions& options = {}) const {
-    return lower(table, split, workload, replicas, Purpose::train, options);
+    return lower(table, split, workload, {replicas, table.ranks()}, Purpose::train, options);
   }
   Plan plan(const OffloadRequest& offload) const { return plan(StepOptions{.offload = offload}); }
   double seconds(const Plan& plan) const {
@@ -66,7 +66,7 @@ std::int64_t count(const Program& program, Action action) {
 
 TEST(MemoryLowering, RandomPlansNeitherDeadlockNorRaceAndKeepTheirLimits) {
   std::int64_t stores = 0;
-  std::int64_t lodgings = 0;
+  std::int64_t offloaded_states = 0;
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
@@ -98,12 +98,12 @@ TEST(MemoryLowering, RandomPlansNeitherDeadlockNorRaceAndKeepTheirLimits) {
       for (const TierChannel& tier : plan.channels)
         EXPECT_LE(program.tier_bytes[static_cast<int>(tier.tier)], tier.capacity);
       stores += count(program, Action::store);
-      lodgings += std::ssize(program.lodgings);
+      offloaded_states += std::ssize(program.offloaded_states);
     }
     if (HasFailure()) return;
   }
   EXPECT_GT(stores, 1000);
-  EXPECT_GT(lodgings, 100);
+  EXPECT_GT(offloaded_states, 100);
 }
 
 TEST(MemoryLowering, TheAdaptiveRuleKeepsWhatTheChannelCannotHide) {
@@ -121,7 +121,7 @@ TEST(MemoryLowering, TheAdaptiveRuleKeepsWhatTheChannelCannotHide) {
     const std::int64_t stored = count(program, Action::store);
     EXPECT_EQ(count(program, Action::load), stored);
     for (const Instruction& copy : program.instructions)
-      EXPECT_TRUE(copy.parcels.empty() || copy.layer < stored);
+      EXPECT_TRUE(copy.extents.empty() || copy.layer < stored);
     EXPECT_LT(stored, 24);
   }
   EXPECT_LT(last_arena, plain.programs[0].arena_bytes / 5);
@@ -179,11 +179,11 @@ TEST(MemoryLowering, WhatTheSsdHasNoTimeForSpillsToTheHost) {
 
 TEST(MemoryLowering, OptimizerStateMakesRoomForActivations) {
   Step step = Step::even("gpipe", 1, 8, 4);
-  step.workload.group_sizes.assign(5, Step::kSaved / 8);  // state is 8 bytes an element
+  step.workload.bucket_sizes.assign(5, Step::kSaved / 8);  // state is 8 bytes an element
   const Plan plain = step.plan();
   const Plan plan = step.plan(
       OffloadRequest{{channel(Tier::host, 4 * Step::kSaved)}, OffloadPolicy::lifetime, 1});
-  EXPECT_EQ(plan.programs[0].lodgings.size(), 5);
+  EXPECT_EQ(plan.programs[0].offloaded_states.size(), 5);
   const RankMemory memory = memory_of(plan, step.workload, 0);
   EXPECT_EQ(memory.optimizer, 0);
   EXPECT_EQ(memory.activations + memory.overhang, memory_of(plain, step.workload, 0).optimizer);
@@ -227,8 +227,8 @@ TEST(MemoryLowering, RecomputationHoldsOnlyWhatItDoesNotRemake) {
 
 TEST(MemoryLowering, WithNoBarrierZbH2HasNoBubble) {
   Step step = Step::even("zb-h2", 4, 12, 1);
-  for (Workload::Layer& layer : step.workload.layers) layer.groups.resize(1);  // untied
-  step.workload.group_sizes.pop_back();
+  for (Workload::Layer& layer : step.workload.layers) layer.buckets.resize(1);  // untied
+  step.workload.bucket_sizes.pop_back();
   const Plan plan = step.plan(StepOptions{.sync = OptimizerSync::post_validate});
   EXPECT_EQ(step.seconds(plan), 12 * 3);
   EXPECT_EQ(step.seconds(step.plan()), 12 * 3 + 3);

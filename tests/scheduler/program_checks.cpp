@@ -16,10 +16,10 @@ class MemoryChecker {
       : plan_(plan), workload_(workload), program_(plan.programs[rank]) {
     const RankMemory memory = memory_of(plan, workload, rank);
     arena_bytes_ = memory.activations + memory.overhang;
-    for (const Lodging& lodging : program_.lodgings) {
+    for (const OffloadedState& lodging : program_.offloaded_states) {
       for (std::int64_t unit = 0; unit < lodging.bytes; unit += kUnit) {
         EXPECT_TRUE(
-            cells_.emplace(lodging.offset + unit, Cell{{state_of(lodging.group), unit}}).second);
+            cells_.emplace(lodging.offset + unit, Cell{{state_of(lodging.bucket), unit}}).second);
       }
     }
   }
@@ -29,10 +29,10 @@ class MemoryChecker {
       follow_clocks(step);
       if (step.peer >= 0) check_transfer(step);
       if (step.column >= 0) check_layer(step);
-      if (!step.parcels.empty()) check_copy(step);
-      if (const Lodging* lodging = program_.lodging_of(step.group);
+      if (!step.extents.empty()) check_copy(step);
+      if (const OffloadedState* lodging = program_.offloaded_state_of(step.bucket);
           lodging && step.action == Action::update) {
-        access(lodging->offset, lodging->bytes, state_of(step.group), false);
+        access(lodging->offset, lodging->bytes, state_of(step.bucket), false);
       }
       ++index_;
     }
@@ -49,7 +49,7 @@ class MemoryChecker {
     int user = -1;
   };
 
-  static Name state_of(int group) { return {-1, group, 0}; }
+  static Name state_of(int bucket) { return {-1, bucket, 0}; }
 
   static Name name_of(const Instruction& step, int operand) {
     if (operand == kY) return {step.op.microbatch, step.layer + 1, kX};
@@ -105,9 +105,9 @@ class MemoryChecker {
 
   void check_copy(const Instruction& step) {
     const Tier tier = step.stream == kHostStream ? Tier::host : Tier::ssd;
-    ASSERT_EQ(step.operands.size(), step.parcels.size());
-    for (std::size_t index = 0; index < step.parcels.size(); ++index) {
-      const auto [place, bytes] = step.parcels[index];
+    ASSERT_EQ(step.operands.size(), step.extents.size());
+    for (std::size_t index = 0; index < step.extents.size(); ++index) {
+      const auto [place, bytes] = step.extents[index];
       ASSERT_LE(place + bytes, program_.tier_bytes[static_cast<int>(tier)]);
       ASSERT_TRUE(tier == Tier::host || (place | bytes | step.operands[index]) % kPageBytes == 0);
       for (std::int64_t unit = 0; unit < bytes; unit += kUnit) {
@@ -159,23 +159,23 @@ Workload workload_with(int layers, std::uint64_t seed, int remade) {
                                            {kResidual, Pass::F, Pass::W, remade > 1},
                                            {kResidual, Pass::B, Pass::B},
                                            {3 * kResidual, Pass::B, Pass::W}},
-                               .groups = {layer},
+                               .buckets = {layer},
                                .seconds = {cost, 2 * cost, 1},
                                .recompute_seconds = remade * cost / 2});
-    workload.group_sizes.push_back(40);
+    workload.bucket_sizes.push_back(40);
   }
-  workload.layers.front().groups.push_back(layers);
-  workload.layers.back().groups.push_back(layers);
-  workload.group_sizes.push_back(100);
+  workload.layers.front().buckets.push_back(layers);
+  workload.layers.back().buckets.push_back(layers);
+  workload.bucket_sizes.push_back(100);
   return workload;
 }
 
 testing::AssertionResult completes_in_single_file(const Plan& plan) {
   std::map<int, std::set<int>> ranks_at;
   std::vector<std::vector<const Instruction*>> queues(plan.programs.size());
-  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
+  for (int rank = 0; rank < plan.mesh.pipeline; ++rank) {
     for (const Instruction& step : plan.programs[rank].instructions) {
-      if (!step.parcels.empty()) continue;  // a copy needs nobody else
+      if (!step.extents.empty()) continue;  // a copy needs nobody else
       ranks_at[step.position].insert(rank);
       queues[rank].push_back(&step);
     }
@@ -200,8 +200,7 @@ testing::AssertionResult completes_in_single_file(const Plan& plan) {
 }
 
 void check_memory(const Plan& plan, const Workload& workload) {
-  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank)
-    MemoryChecker(plan, workload, rank).run();
+  for (int rank = 0; rank < plan.mesh.pipeline; ++rank) MemoryChecker(plan, workload, rank).run();
 }
 
 }  // namespace stagecraft

@@ -9,7 +9,7 @@ namespace stagecraft {
 
 inline constexpr std::int64_t kResidual = 1024;
 
-// Each layer has a tensor of each lifetime and a group of its own; the first and last share one
+// Each layer has a tensor of each lifetime and a bucket of its own; the first and last share one
 // more. The first `remade` of the two tensors that F writes are recomputed.
 Workload workload_with(int layers, std::uint64_t seed, int remade = 0);
 

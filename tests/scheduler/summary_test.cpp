@@ -26,10 +26,11 @@ struct SummaryTest : testing::Test {
     }
   }
 
-  Plan plan = lower(
-      make_schedule("1f1b", {.ranks = 2, .microbatches = 1}), {0, 1, 2},
-      {.layers = {{.groups = {0}}, {.groups = {1}}}, .residual_bytes = 256, .group_sizes = {8, 8}},
-      1, Purpose::train);
+  Plan plan = lower(make_schedule("1f1b", {.ranks = 2, .microbatches = 1}), {0, 1, 2},
+                    {.layers = {{.buckets = {0}}, {.buckets = {1}}},
+                     .residual_bytes = 256,
+                     .bucket_sizes = {8, 8}},
+                    1, Purpose::train);
   StepSpans spans;
 };
 

@@ -69,11 +69,11 @@ void multiply_strip(const Strip& strip) {
   if constexpr (kRows > 1) {
     if (strip.rows < kRows) return multiply_strip<kRows - 1>(strip);
   }
-  const auto [c, a, b, rows, cols, depth, write, companion] = strip;
+  const auto [c, a, b, rows, cols, depth, write, asset] = strip;
   std::int64_t col = 0;
   for (; col + kTileCols <= cols; col += kTileCols) {
     prefetch_tile<kRows>(c[0] + col, c.stride);
-    if (companion != nullptr) prefetch_tile<kRows>(companion + col, c.stride);
+    if (asset != nullptr) prefetch_tile<kRows>(asset + col, c.stride);
     multiply_tile<kRows>(c.from(0, col), a, b.from(0, col).data, depth, write);
   }
   if (col == cols) return;

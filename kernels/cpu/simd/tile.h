@@ -48,7 +48,7 @@ struct Strip {
   std::int64_t depth;
   Write write = Write::overwrite;
   // A matrix laid out as c, which is fetched into the cache meanwhile. Optional.
-  const float* companion = nullptr;
+  const float* asset = nullptr;
 };
 
 void multiply(const Strip& strip);

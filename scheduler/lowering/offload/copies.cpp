@@ -80,7 +80,7 @@ class Rewriter {
     return {.action = copy.action,
             .stream = stream_of(tier_of(copy.period)),
             .op = {.kind = kind},
-            .group = times_.periods[copy.period].group};
+            .bucket = times_.periods[copy.period].bucket};
   }
 
   Holds add_activation_copies() {
@@ -150,7 +150,7 @@ class Rewriter {
       for (const std::int64_t value : instruction.operands) {
         if (copy.action == Action::store) slot_of[value] = pools.take(value_bytes_[value]);
         const Pools::Slot& slot = pools.slots()[slot_of.at(value)];
-        instruction.parcels.push_back({slot.offset, slot.bytes});
+        instruction.extents.push_back({slot.offset, slot.bytes});
         if (copy.action == Action::load && !kept_in_tier_.contains({copy.period, value})) {
           pools.give_back(slot_of.at(value));
         }
@@ -184,13 +184,13 @@ class Rewriter {
   // Between steps the state is whole in device memory, where checkpoints find it. It leaves as the
   // step begins, and returns once the activations have done with the slots that lie under it.
   void lodge_state(const std::vector<ArenaSlot>& slots, std::int64_t least_arena_bytes) {
-    std::map<int, Lodging> lodgings;  // by period
+    std::map<int, OffloadedState> offloaded_states;  // by period
     std::int64_t total = 0;
     for (const auto& [period, eviction] : evictions_) {
       const IdlePeriod& idle = times_.periods[period];
-      if (idle.group < 0) continue;
-      lodgings[period] = {idle.group, total, rounded_up(idle.bytes, alignment_)};
-      total += lodgings[period].bytes;
+      if (idle.bucket < 0) continue;
+      offloaded_states[period] = {idle.bucket, total, rounded_up(idle.bytes, alignment_)};
+      total += offloaded_states[period].bytes;
     }
     const std::int64_t base =
         rounded_up(std::max(program_.arena_bytes - total, least_arena_bytes), alignment_);
@@ -198,9 +198,9 @@ class Rewriter {
     std::vector<Copy> copies;
     std::map<int, std::span<const ArenaSlot>> under;  // by period
     std::map<int, std::int64_t> place;
-    for (auto& [period, lodging] : lodgings) {
+    for (auto& [period, lodging] : offloaded_states) {
       lodging.offset += base;
-      program_.lodgings.push_back(lodging);
+      program_.offloaded_states.push_back(lodging);
       std::int64_t& tier_bytes = program_.tier_bytes[static_cast<int>(tier_of(period))];
       place[period] = std::exchange(tier_bytes, tier_bytes + lodging.bytes);
       under[period] = slots_under(slots, lodging);
@@ -211,8 +211,8 @@ class Rewriter {
     }
     const std::vector<int> moved_to = insert(program_, copies, [&](const Copy& copy) {
       Instruction instruction = instruction_for(copy);
-      instruction.operands = {lodgings.at(copy.period).offset};
-      instruction.parcels = {{place.at(copy.period), lodgings.at(copy.period).bytes}};
+      instruction.operands = {offloaded_states.at(copy.period).offset};
+      instruction.extents = {{place.at(copy.period), offloaded_states.at(copy.period).bytes}};
       return instruction;
     });
 
@@ -229,7 +229,7 @@ class Rewriter {
   }
 
   static std::span<const ArenaSlot> slots_under(const std::vector<ArenaSlot>& slots,
-                                                const Lodging& lodging) {
+                                                const OffloadedState& lodging) {
     const auto end_of = [](const ArenaSlot& slot) { return slot.offset + slot.bytes; };
     return {
         std::ranges::upper_bound(slots, lodging.offset, {}, end_of),

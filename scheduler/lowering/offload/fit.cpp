@@ -14,22 +14,21 @@ constexpr int kMostAttempts = 12;
 // A program serves every replica, so it must suit the one with the largest shards.
 std::int64_t total_bytes(const Plan& plan, const Workload& workload, int rank) {
   std::int64_t most = 0;
-  for (int replica = 0; replica < plan.replicas; ++replica) {
-    most =
-        std::max(most, memory_of(plan, workload, replica * plan.pipeline_ranks() + rank).total());
+  for (int replica = 0; replica < plan.mesh.data; ++replica) {
+    most = std::max(most, memory_of(plan, workload, replica * plan.mesh.pipeline + rank).total());
   }
   return most;
 }
 
-// By group. Under post-validation the next step's activations are live during the update, so no
+// By bucket. Under post-validation the next step's activations are live during the update, so no
 // state can share their memory.
 std::vector<std::int64_t> movable_state(const Plan& plan, const Workload& workload, int rank) {
   std::vector<std::int64_t> bytes(plan.sharing.size());
   if (plan.sync == OptimizerSync::post_validate) return bytes;
-  for (std::size_t group = 0; group < bytes.size(); ++group) {
-    for (const Sharing::Shard& shard : plan.sharing[group].shards) {
-      if (shard.rank % plan.pipeline_ranks() != rank) continue;
-      bytes[group] = std::max(bytes[group], state_bytes(plan, workload, shard));
+  for (std::size_t bucket = 0; bucket < bytes.size(); ++bucket) {
+    for (const Sharing::Shard& shard : plan.sharing[bucket].shards) {
+      if (shard.rank % plan.mesh.pipeline != rank) continue;
+      bytes[bucket] = std::max(bytes[bucket], state_bytes(plan, workload, shard));
     }
   }
   return bytes;

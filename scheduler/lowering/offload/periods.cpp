@@ -30,7 +30,7 @@ std::vector<TransferCell> cells_of(const Program& program, const IdleTimes& time
   for (int index = 0; index < std::ssize(times.periods); ++index) {
     const Op& from = at(times.periods[index].from).op;
     const Op& to = at(times.periods[index].to).op;
-    if (times.periods[index].group < 0 && from.kind == OpKind::F && to.kind != OpKind::F) {
+    if (times.periods[index].bucket < 0 && from.kind == OpKind::F && to.kind != OpKind::F) {
       saved[{from.stage, from.microbatch}].push_back(index);
     }
   }
@@ -82,8 +82,8 @@ IdleTimes find_idle_times(const Program& program, const Program& placed, const s
       period.values.push_back(value);
       period.sizes.push_back(value_bytes[value]);
     }
-    if (instruction.action == Action::update && state_bytes[instruction.group] > 0) {
-      ending[0] = {0, step, {}, {state_bytes[instruction.group]}, instruction.group};
+    if (instruction.action == Action::update && state_bytes[instruction.bucket] > 0) {
+      ending[0] = {0, step, {}, {state_bytes[instruction.bucket]}, instruction.bucket};
     }
     for (auto& [from, period] : ending) {
       period.bytes = std::reduce(period.sizes.begin(), period.sizes.end());

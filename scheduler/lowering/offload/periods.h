@@ -21,8 +21,8 @@ struct IdlePeriod {
   int from;
   int to;
   std::vector<std::int64_t> values;
-  std::vector<std::int64_t> sizes;  // in step with those; of the group's state, if there are none
-  int group = -1;
+  std::vector<std::int64_t> sizes;  // in step with those; of the bucket's state, if there are none
+  int bucket = -1;
   std::int64_t bytes = 0;
 };
 
@@ -44,7 +44,7 @@ struct IdleTimes {
 };
 
 // `program` still has values for operands, and `placed` is the same with buffers assigned. Values
-// below `least_bytes` are not worth a copy. `state_bytes` is by group, and zero for state that
+// below `least_bytes` are not worth a copy. `state_bytes` is by bucket, and zero for state that
 // stays.
 IdleTimes find_idle_times(const Program& program, const Program& placed, const std::vector<Op>& row,
                           const std::vector<std::int64_t>& value_bytes, std::int64_t least_bytes,

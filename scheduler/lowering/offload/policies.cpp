@@ -77,7 +77,7 @@ void Evictor::hide_activations() {
   const std::vector<int> order = longest_first();
   for (int channel = 0; channel < std::ssize(bookings_); ++channel) {
     for (const int period : order) {
-      if (evictions_[period] || times_.periods[period].group >= 0) continue;
+      if (evictions_[period] || times_.periods[period].bucket >= 0) continue;
       if (const std::optional<Eviction> eviction = hidden(period, channel))
         accept(period, *eviction);
     }
@@ -126,7 +126,8 @@ void Evictor::force_down_to(std::int64_t target) {
 void Evictor::force_all(Scope scope) {
   for (const int index : longest_first()) {
     const IdlePeriod& period = times_.periods[index];
-    if (period.group < 0 || scope == Scope::state_too) force_out(index, period.from + 1, period.to);
+    if (period.bucket < 0 || scope == Scope::state_too)
+      force_out(index, period.from + 1, period.to);
   }
 }
 

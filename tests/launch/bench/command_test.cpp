@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "launch/bench/json.h"
+#include "launch/commands/bench/json.h"
 #include "tests/support/files.h"
 #include "tests/support/temp_directory.h"
 

@@ -1,17 +1,17 @@
 // All that follows from measurements, on made-up ones.
 
-#include "launch/bench/results.h"
+#include "launch/commands/bench/results.h"
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
 
-#include "launch/bench/compare.h"
-#include "launch/bench/json.h"
-#include "launch/bench/peaks.h"
-#include "launch/bench/plot.h"
-#include "launch/bench/report.h"
-#include "launch/bench/workloads.h"
+#include "launch/commands/bench/compare.h"
+#include "launch/commands/bench/json.h"
+#include "launch/commands/bench/peaks.h"
+#include "launch/commands/bench/plot.h"
+#include "launch/commands/bench/report.h"
+#include "launch/commands/bench/workloads.h"
 #include "model/model.h"
 #include "tests/support/refusal.h"
 

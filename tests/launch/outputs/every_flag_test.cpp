@@ -6,7 +6,7 @@
 #include <set>
 
 #include "launch/command.h"
-#include "launch/output_flags.h"
+#include "launch/flags/output_flags.h"
 #include "tests/launch/outputs/workspace.h"
 #include "tests/support/refusal.h"
 

@@ -15,7 +15,7 @@ namespace {
 class Auto : public PipelineTest {
  protected:
   // With free links; over real ones, so small a model would only ever wait for its messages.
-  static JobRequest request(const std::string& schedule) {
+  static RunDescription request(const std::string& schedule) {
     return {.config = kSmall,
             .microbatch_size = 2,
             .seq = 5,
@@ -27,7 +27,7 @@ class Auto : public PipelineTest {
 TEST_P(Auto, IsNeverSlowerInSimulationThanANamedScheduleThatFits) {
   if (!on_cpu()) GTEST_SKIP() << "choosing needs no device";
   const Model model(
-      {.blocks = 7, .hidden = 64, .heads = 2, .inner = 256, .vocab = 900, .positions = 128},
+      {.blocks = 7, .hidden = 64, .heads = 2, .mlp_width = 256, .vocab = 900, .positions = 128},
       {.seq = 128});
   const Timings timings = estimate_timings(model, 1e11, 1e10);
   LayoutRequest base{.ranks = world().size(), .microbatches = 8};
@@ -51,14 +51,14 @@ TEST_P(Auto, IsNeverSlowerInSimulationThanANamedScheduleThatFits) {
 // GPipe leaves the search much to find, in pools that hold it all.
 TEST_P(Auto, AllRanksSwitchToABetterTableInMidRunWithTheSameLosses) {
   const Recipe recipe{.steps = 5, .learning_rate = {.peak = 0.01}, .adamw = {.max_norm = 0}};
-  const Job plain_job(world(), *compute_, request("1f1b"));
+  const PreparedRun plain_job(world(), *compute_, request("1f1b"));
   Trainer plain(world(), plain_job, recipe);
-  JobRequest switching = request("gpipe");
+  RunDescription switching = request("gpipe");
   switching.layout.sync = OptimizerSync::post_validate;
-  Job job(world(), *compute_, switching);
+  PreparedRun job(world(), *compute_, switching);
   Trainer trainer(world(), job, recipe);
   const Layout& first = job.layout();
-  const std::int64_t allocated = trainer.pipeline().allocated_bytes();
+  const std::int64_t allocated = trainer.runner().allocated_bytes();
 
   Replanner replanner(world(), job, /*seconds=*/600);
   for (int step = 0; step < 2; ++step) EXPECT_EQ(trainer.step().loss, plain.step().loss);
@@ -66,11 +66,11 @@ TEST_P(Auto, AllRanksSwitchToABetterTableInMidRunWithTheSameLosses) {
     ASSERT_LT(polls, 1200) << "the search found nothing";
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-  trainer.pipeline().switch_to(world(), job.switch_to(replanner.take()));
+  trainer.runner().switch_to(world(), job.switch_to(replanner.take()));
   EXPECT_LT(predicted_seconds(job.layout(), job.timings()),
             predicted_seconds(first, job.timings()));
   while (!trainer.done()) EXPECT_EQ(trainer.step().loss, plain.step().loss);
-  EXPECT_EQ(trainer.pipeline().allocated_bytes(), allocated);
+  EXPECT_EQ(trainer.runner().allocated_bytes(), allocated);
 }
 
 STAGECRAFT_ON_ALL_BACKENDS(Auto);

@@ -40,7 +40,7 @@ class Checkpoints : public PipelineTest {
     ProcessGroup group = world().split(member ? 1 : 0);
     if (!member) return run;
     request_.layout = layout;
-    const Job job(group, *compute_, request_);
+    const PreparedRun job(group, *compute_, request_);
     const RunFolder folder(group, shared_ / name);
     const RunFolder::Resumption from = folder.resume(group, job);
     run.warnings = from.warnings;
@@ -50,7 +50,7 @@ class Checkpoints : public PipelineTest {
       const StepRecord record = trainer.step();
       run.results.insert(run.results.end(), {record.loss, record.gradient_norm});
     }
-    saver.save(trainer.pipeline().parameters(), trainer.progress(), {.keep = 2});
+    saver.save(trainer.runner().parameters(), trainer.progress(), {.keep = 2});
     saver.finish();
     return run;
   }
@@ -67,7 +67,7 @@ class Checkpoints : public PipelineTest {
   static constexpr Recipe kRecipe{.steps = 10,
                                   .learning_rate = {.peak = 0.01, .floor = 0.001, .warmup = 3}};
   static inline const LayoutRequest kAll{.ranks = 4, .microbatches = 4};
-  JobRequest request_{.config = kSmall, .seq = 5, .measure = Measure::no};
+  RunDescription request_{.config = kSmall, .seq = 5, .measure = Measure::no};
   TempDirectory own_;
   fs::path shared_ = world().broadcast(own_.path(), 0);
 };
@@ -104,7 +104,7 @@ TEST_P(CheckpointFiles, ARankReadsLittleMoreThanItsShare) {
   request_.config.vocab = 200'000;  // a table of several chunks, which two ranks shard
   run({.ranks = 1, .microbatches = 4}, 1);
   request_.layout = kAll;
-  const Job job(world(), *compute_, request_);
+  const PreparedRun job(world(), *compute_, request_);
   const std::int64_t read = Checkpoint(shared_ / "run/step-00000001")
                                 .verify(job.model(), job.layout().plan, world().rank());
   const RankMemory memory = job.layout().memory_of(world().rank());
@@ -164,7 +164,7 @@ TEST_P(CheckpointFiles, AWriteThatFailsOnOneRankLeavesTheLastOneWhole) {
 
 TEST_P(CheckpointFiles, ChangedDataOrAChangedModelIsRefusedByName) {
   run(kAll, 1);
-  const JobRequest saved = request_;
+  const RunDescription saved = request_;
   const auto expect_refusal = [&](const char* words) {
     EXPECT_THAT([&] { run(kAll, 2); }, testing::ThrowsMessage<AgreedFailure>(HasSubstr(words)));
     request_ = saved;

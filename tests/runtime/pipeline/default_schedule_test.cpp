@@ -10,9 +10,13 @@ namespace stagecraft::test {
 namespace {
 
 TEST(DefaultSchedule, IsTheFastestThatNeedsNoMoreMemoryThan1F1B) {
-  const Model model(
-      {.blocks = 48, .hidden = 1600, .heads = 25, .inner = 6400, .vocab = 50257, .positions = 1024},
-      {.samples = 8, .seq = 1024, .dtype = DType::bf16});
+  const Model model({.blocks = 48,
+                     .hidden = 1600,
+                     .heads = 25,
+                     .mlp_width = 6400,
+                     .vocab = 50257,
+                     .positions = 1024},
+                    {.samples = 8, .seq = 1024, .dtype = DType::bf16});
   const Timings timings = typical_timings(model, DeviceKind::cuda);
   LayoutRequest request{.ranks = 4, .microbatches = 8};
   const std::int64_t most = largest_total(make_layout(model, request, timings));

@@ -20,10 +20,10 @@ double loss_of(std::span<const float> logits, std::int32_t target) {
 
 class Generating : public PipelineTest {
  protected:
-  // With an engine that is not frozen, since texts of any length come.
+  // With an kernels that is not frozen, since texts of any length come.
   void use(const ModelConfig& config) {
     model_.emplace(config, MicrobatchShape{.dtype = GetParam().dtype});
-    engine_.emplace(world(), *compute_, *model_);
+    kernels_.emplace(world(), *compute_, *model_);
   }
 
   // Feeds a text in uneven pieces. The float64 model's summed loss grows by as much at each.
@@ -36,7 +36,7 @@ class Generating : public PipelineTest {
       const Tokens start(text.begin(), text.begin() + targets + 1);
       return targets * reference_step(config, weights, {start}).loss;
     };
-    Generator generator(*engine_, *model_, LivelyWeights(), 7);
+    Generator generator(*kernels_, *model_, LivelyWeights(), 7);
     int seen = 0;
     for (const int count : {3, 1, 2, 1}) {
       const auto logits = generator.extend(std::span(text).subspan(seen, count));
@@ -56,7 +56,7 @@ TEST_P(Generating, CutsATextThatOutgrowsTheContext) {
   use(kSmall);
   if (world().rank() > 0) return;
   const auto logits_after = [&](const std::vector<Tokens>& pieces) {
-    Generator generator(*engine_, *model_, LivelyWeights(), 4);
+    Generator generator(*kernels_, *model_, LivelyWeights(), 4);
     std::span<const float> logits;
     for (const Tokens& piece : pieces) logits = generator.extend(piece);
     return std::vector(logits.begin(), logits.end());

@@ -16,7 +16,7 @@ class Gradients : public PipelineTest {
   // Only the first rank runs these, so that the others leave it the cores.
   void expect_reference_gradients(int microbatches) {
     if (world().rank() > 0) return;
-    Rig rig(alone_, *engine_, *model_, {.schedule = "zb-h1", .microbatches = microbatches});
+    Rig rig(alone_, *kernels_, *model_, {.schedule = "zb-h1", .microbatches = microbatches});
     const Rig::Step step = rig.step();
     const ReferenceResult expected = reference_step(
         model_->config(), named_weights(*model_, LivelyWeights()), rig.first_samples());
@@ -44,7 +44,7 @@ TEST_P(Gradients, MatchWithAnUntiedHeadInRaggedChunks) {
   use_model({.blocks = 1,
              .hidden = 16,
              .heads = 2,
-             .inner = 24,
+             .mlp_width = 24,
              .vocab = 97,
              .positions = 11,
              .tied = false},
@@ -54,10 +54,11 @@ TEST_P(Gradients, MatchWithAnUntiedHeadInRaggedChunks) {
 
 TEST_P(Gradients, MatchAtHeadSize64OnARaggedSequenceOfSeveralTiles) {
   if (!on_cpu()) compute_->disabled_paths = {"cudnn-attention"};
-  use_model({.blocks = 1, .hidden = 128, .heads = 2, .inner = 64, .vocab = 97, .positions = 300},
-            {.samples = 1, .seq = 277});
+  use_model(
+      {.blocks = 1, .hidden = 128, .heads = 2, .mlp_width = 64, .vocab = 97, .positions = 300},
+      {.samples = 1, .seq = 277});
   const auto tensor_core_calls = [&] {
-    for (const FastPath& path : engine_->ops().fast_paths()) {
+    for (const FastPath& path : kernels_->ops().fast_paths()) {
       if (path.name == "tensor-core-attention") return path.uses;
     }
     return std::int64_t{0};
@@ -77,7 +78,7 @@ TEST_P(Gradients, MatchInALlamaWithGroupedHeadsOf64) {
   use_model({.blocks = 1,
              .hidden = 32,
              .heads = 2,
-             .inner = 48,
+             .mlp_width = 48,
              .vocab = 97,
              .positions = 40,
              .tied = false,
@@ -91,7 +92,7 @@ TEST_P(Gradients, MatchInALlamaWithGroupedHeadsOf64) {
 TEST_P(Gradients, DriveAClippedUpdateThatDecaysOnlyMatrices) {
   use_model(kSmall);
   if (world().rank() > 0) return;
-  Rig rig(alone_, *engine_, *model_, {.microbatches = 2});
+  Rig rig(alone_, *kernels_, *model_, {.microbatches = 2});
   const double norm = rig.step().gradient_norm;
   ASSERT_GT(norm, Rig::kSettings.max_norm);
   const NamedValues gradients = rig.gradients();
@@ -122,12 +123,12 @@ class CudnnGradients : public Gradients {
     const Trained alone = train_alone(3);
     expect_same_bits(train({.schedule = "1f1b", .ranks = 2, .microbatches = 3}), alone);
     expect_same_bits(train({.schedule = "zb-v", .ranks = 4, .microbatches = 3}), alone);
-    EXPECT_EQ(engine_->ops().attention_kernels().forward, "cudnn");
-    EXPECT_EQ(engine_->ops().attention_kernels().backward, backward);
+    EXPECT_EQ(kernels_->ops().attention_kernels().forward, "cudnn");
+    EXPECT_EQ(kernels_->ops().attention_kernels().backward, backward);
   }
 
   bool has_cudnn() const {
-    return std::ranges::count_if(engine_->ops().fast_paths(), [](const FastPath& path) {
+    return std::ranges::count_if(kernels_->ops().fast_paths(), [](const FastPath& path) {
              return path.name.starts_with("cudnn-") && path.enabled;
            }) == 2;
   }

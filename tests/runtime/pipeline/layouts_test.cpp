@@ -106,7 +106,7 @@ TEST_P(Layouts, ReplicasAgreeWithOneRankAndKeepTheirBitsOnAnyPipeline) {
 TEST_P(Layouts, RanksThatPlannedDifferentlyAreRefused) {
   const LayoutRequest request{.schedule = world().rank() == 2 ? "gpipe" : "1f1b",
                               .microbatches = 6};
-  EXPECT_THROW(Rig(world(), *engine_, *model_, request), AgreedFailure);
+  EXPECT_THROW(Rig(world(), *kernels_, *model_, request), AgreedFailure);
 }
 
 STAGECRAFT_ON_ALL_BACKENDS(Layouts);

@@ -104,8 +104,8 @@ TEST_P(Saving, TheHostTierSurvivesLateCopiesAndPoisonedSources) {
   int copies = 0;
   const Compute compute{.device = std::make_unique<UnrulyDevice>(*compute_->device, copies),
                         .dtype = compute_->dtype};
-  Engine engine(alone, compute, *model_);
-  Rig rig(alone, engine, *model_,
+  KernelContext kernels(alone, compute, *model_);
+  Rig rig(alone, kernels, *model_,
           {.schedule = "gpipe", .microbatches = 2, .offload = to(Tier::host, OffloadPolicy::all)});
   for (const Rig::Step& step : expected.steps) EXPECT_EQ(rig.step(), step);
   EXPECT_GT(copies, 0);
@@ -148,7 +148,7 @@ class PostValidation : public PipelineTest {
 
   // The second and fifth steps are clipped, and the third is skipped.
   Run run(const LayoutRequest& request) {
-    Rig rig(world(), *engine_, *model_, request, Timed::all_streams, &drives_);
+    Rig rig(world(), *kernels_, *model_, request, Timed::all_streams, &drives_);
     Run result;
     for (int step = 1; step <= kSteps; ++step) {
       AdamWSettings settings = Rig::kSettings;
@@ -157,8 +157,8 @@ class PostValidation : public PipelineTest {
       EXPECT_EQ(std::isfinite(taken.gradient_norm), step != 3);
       if (step == 3) taken = {};
       result.trained.steps.push_back(taken);
-      result.verdicts += rig.pipeline().is_ahead() ? '+' : '-';
-      rig.pipeline().stopwatch().read();
+      result.verdicts += rig.runner().is_ahead() ? '+' : '-';
+      rig.runner().stopwatch().read();
     }
     result.trained.weights = rig.weights();
     return result;

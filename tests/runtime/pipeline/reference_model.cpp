@@ -110,21 +110,21 @@ class Gpt {
     Ids& out = tape_.list();
     for (const Id value : x) {
       const Id cube = tape_.multiply(value, tape_.multiply(value, value));
-      const Id inner = tape_.affine(tape_.add(value, tape_.affine(cube, 0.044715)),
-                                    std::sqrt(2 / std::numbers::pi));
-      const double tanh = std::tanh(tape_.value(inner));
+      const Id mlp_width = tape_.affine(tape_.add(value, tape_.affine(cube, 0.044715)),
+                                        std::sqrt(2 / std::numbers::pi));
+      const double tanh = std::tanh(tape_.value(mlp_width));
       out.push_back(tape_.multiply(
-          value, tape_.affine(tape_.make(tanh, {{inner, 1 - tanh * tanh}}), 0.5, 0.5)));
+          value, tape_.affine(tape_.make(tanh, {{mlp_width, 1 - tanh * tanh}}), 0.5, 0.5)));
     }
     return out;
   }
 
   const Ids& swiglu(const Ids& x) {
     Ids& out = tape_.list();
-    for (std::int64_t i = 0; i < config_.inner; ++i) {
+    for (std::int64_t i = 0; i < config_.mlp_width; ++i) {
       const double odds = std::exp(-tape_.value(x[i]));
       const Id sigmoid = power(tape_.make(1 + odds, {{x[i], -odds}}), -1);
-      out.push_back(tape_.multiply(tape_.multiply(x[i], sigmoid), x[config_.inner + i]));
+      out.push_back(tape_.multiply(tape_.multiply(x[i], sigmoid), x[config_.mlp_width + i]));
     }
     return out;
   }

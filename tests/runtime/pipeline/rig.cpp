@@ -11,11 +11,11 @@
 namespace stagecraft::test {
 namespace {
 
-Layout layout_for(ProcessGroup& group, const Engine& engine, const Model& model,
+Layout layout_for(ProcessGroup& group, const KernelContext& kernels, const Model& model,
                   LayoutRequest request) {
   request.ranks = group.size();
   Timings timings = typical_timings(model, DeviceKind::cpu);
-  timings.network.ordered_launches = engine.compute().on_gpu();
+  timings.network.ordered_launches = kernels.compute().on_gpu();
   return make_layout(model, request, timings);
 }
 
@@ -31,7 +31,7 @@ void LivelyWeights::read(const Parameter& parameter, std::span<float> values) co
 
 NamedValues named_weights(const Model& model, const WeightSource& source) {
   NamedValues named;
-  for (const ParameterGroup& group : model.groups()) {
+  for (const Bucket& group : model.buckets()) {
     for (const Parameter& parameter : group.parameters()) {
       std::vector<float> values(parameter.size());
       source.read(parameter, values);
@@ -41,21 +41,21 @@ NamedValues named_weights(const Model& model, const WeightSource& source) {
   return named;
 }
 
-Rig::Rig(ProcessGroup& group, Engine& engine, const Model& model, LayoutRequest request,
+Rig::Rig(ProcessGroup& group, KernelContext& kernels, const Model& model, LayoutRequest request,
          Timed timed, const Drives* drives)
     : group_(group),
-      engine_(engine),
+      kernels_(kernels),
       model_(model),
-      layout_(layout_for(group, engine, model, std::move(request))),
+      layout_(layout_for(group, kernels, model, std::move(request))),
       shape_(batch_shape_of(model, layout_.plan)),
       loader_(Loader::for_training(Corpus::open({"synthetic"}, model.config().vocab, 1), shape_,
                                    std::nullopt)),
-      batches_{Batch(engine.device(), shape_), Batch(engine.device(), shape_)},
-      pipeline_(group, engine, model, layout_, LivelyWeights(), timed, drives) {}
+      batches_{Batch(kernels.device(), shape_), Batch(kernels.device(), shape_)},
+      pipeline_(group, kernels, model, layout_, LivelyWeights(), timed, drives) {}
 
 const Batch& Rig::load(std::int64_t step) {
   Batch& batch = batches_[step % 2];
-  loader_.fill((step - 1) * shape_.samples(), group_.rank() / layout_.plan.pipeline_ranks(), batch);
+  loader_.fill((step - 1) * shape_.samples(), group_.rank() / layout_.plan.mesh.pipeline, batch);
   return batch;
 }
 
@@ -65,14 +65,15 @@ void Rig::start() {
 }
 
 Rig::Step Rig::step_guessing(const AdamWSettings& settings, bool overflows, bool has_next) {
-  const Tensor& last_group = pipeline_.parameters().group(std::ssize(model_.groups()) - 1).weights;
+  const Tensor& last_group =
+      pipeline_.parameters().bucket(std::ssize(model_.buckets()) - 1).weights;
   const Tensor spoiled = overflows && last_group ? last_group.element_range(0, 1) : Tensor{};
-  const Values sound = spoiled ? download(engine_.stream(), spoiled) : Values{};
-  if (spoiled) upload(engine_.stream(), {INFINITY}, spoiled);
+  const Values sound = spoiled ? download(kernels_.stream(), spoiled) : Values{};
+  if (spoiled) upload(kernels_.stream(), {INFINITY}, spoiled);
   ++steps_;
-  pipeline_.start_training(load(steps_), settings, steps_, Guess::yes);
+  pipeline_.start_training(load(steps_), settings, steps_, Speculate::yes);
   const Step result = finish(has_next ? &load(steps_ + 1) : nullptr);
-  if (spoiled) upload(engine_.stream(), sound, spoiled);
+  if (spoiled) upload(kernels_.stream(), sound, spoiled);
   return result;
 }
 
@@ -99,7 +100,7 @@ std::vector<std::vector<std::int32_t>> Rig::first_samples() const {
 
 void Rig::unpack(int group, const std::vector<double>& flat, NamedValues& into) const {
   std::vector<double> gaps = flat;
-  for (const Parameter& parameter : model_.groups()[group].parameters()) {
+  for (const Parameter& parameter : model_.buckets()[group].parameters()) {
     const auto first = flat.begin() + parameter.offset;
     into[parameter.name].assign(first, first + parameter.size());
     std::fill_n(gaps.begin() + parameter.offset, parameter.size(), 0);
@@ -110,8 +111,9 @@ void Rig::unpack(int group, const std::vector<double>& flat, NamedValues& into) 
 
 NamedValues Rig::gradients() {
   NamedValues named;
-  for (int group = 0; group < std::ssize(model_.groups()); ++group) {
-    unpack(group, download(engine_.stream(), pipeline_.parameters().group(group).summed_gradient()),
+  for (int group = 0; group < std::ssize(model_.buckets()); ++group) {
+    unpack(group,
+           download(kernels_.stream(), pipeline_.parameters().bucket(group).summed_gradient()),
            named);
   }
   return named;
@@ -119,10 +121,10 @@ NamedValues Rig::gradients() {
 
 NamedValues Rig::weights() {
   NamedValues named;
-  for (int group = 0; group < std::ssize(model_.groups()); ++group) {
-    const Tensor& held = pipeline_.parameters().group(group).weights;
+  for (int group = 0; group < std::ssize(model_.buckets()); ++group) {
+    const Tensor& held = pipeline_.parameters().bucket(group).weights;
     std::vector<Values> copies =
-        gather_lists(group_, held ? download(engine_.stream(), held) : Values{});
+        gather_lists(group_, held ? download(kernels_.stream(), held) : Values{});
     std::erase(copies, Values{});
     for (const Values& copy : copies) EXPECT_TRUE(same_bits(copy, copies[0])) << "group " << group;
     unpack(group, copies.at(0), named);
@@ -141,13 +143,13 @@ void PipelineTest::SetUp() {
 void PipelineTest::use_model(const ModelConfig& config, MicrobatchShape shape) {
   shape.dtype = GetParam().dtype;
   model_.emplace(config, shape);
-  engine_.emplace(world(), *compute_, *model_);
-  ASSERT_EQ(engine_->warnings(), std::vector<std::string>{});
-  warm_up_layers(world(), *engine_, *model_, Measure::no);
+  kernels_.emplace(world(), *compute_, *model_);
+  ASSERT_EQ(kernels_->warnings(), std::vector<std::string>{});
+  warm_up_layers(world(), *kernels_, *model_, Measure::no);
 }
 
 Trained PipelineTest::train_in(ProcessGroup& group, const LayoutRequest& request, int steps) {
-  Rig rig(group, *engine_, *model_, request, Timed::compute_stream, &drives_);
+  Rig rig(group, *kernels_, *model_, request, Timed::compute_stream, &drives_);
   const Program& program = rig.layout().plan.program_of(group.rank());
   Trained trained{.stored_bytes =
                       program.stored_bytes(Tier::host) + program.stored_bytes(Tier::ssd)};

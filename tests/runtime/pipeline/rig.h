@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "runtime/data/loader.h"
-#include "runtime/execution/pipeline.h"
+#include "runtime/execution/step_runner.h"
 #include "tests/runtime/pipeline/reference_model.h"
 #include "tests/support/backend.h"
 
@@ -23,7 +23,7 @@ NamedValues named_weights(const Model& model, const WeightSource& source);
 // A pipeline on random tokens, with a view into its memory. Its ranks make the same calls.
 class Rig {
  public:
-  Rig(ProcessGroup& group, Engine& engine, const Model& model, LayoutRequest request,
+  Rig(ProcessGroup& group, KernelContext& kernels, const Model& model, LayoutRequest request,
       Timed timed = Timed::compute_stream, const Drives* drives = nullptr);
 
   struct Step {
@@ -48,7 +48,7 @@ class Rig {
   NamedValues weights();
 
   const Layout& layout() const { return layout_; }
-  Pipeline& pipeline() { return pipeline_; }
+  StepRunner& runner() { return pipeline_; }
 
  private:
   const Batch& load(std::int64_t step);
@@ -56,13 +56,13 @@ class Rig {
   void unpack(int group, const std::vector<double>& flat, NamedValues& into) const;
 
   ProcessGroup& group_;
-  Engine& engine_;
+  KernelContext& kernels_;
   const Model& model_;
   Layout layout_;
   BatchShape shape_;
   Loader loader_;
   std::array<Batch, 2> batches_;
-  Pipeline pipeline_;
+  StepRunner pipeline_;
   std::int64_t steps_ = 0;
 };
 
@@ -78,14 +78,14 @@ class PipelineTest : public testing::TestWithParam<Backend> {
  protected:
   // Small, with nothing a round number, and a token table of more than one block of the norm.
   static constexpr ModelConfig kSmall{
-      .blocks = 3, .hidden = 24, .heads = 3, .inner = 40, .vocab = 701, .positions = 7};
+      .blocks = 3, .hidden = 24, .heads = 3, .mlp_width = 40, .vocab = 701, .positions = 7};
 
   // Its heads are wider than their share, and its pairs fall in all three of Llama 3's bands.
   static constexpr ModelConfig kSmallLlama{
       .blocks = 3,
       .hidden = 24,
       .heads = 4,
-      .inner = 40,
+      .mlp_width = 40,
       .vocab = 13,
       .positions = 9,
       .family = Family::llama,
@@ -108,7 +108,7 @@ class PipelineTest : public testing::TestWithParam<Backend> {
 
   std::optional<Compute> compute_;
   std::optional<Model> model_;
-  std::optional<Engine> engine_;
+  std::optional<KernelContext> kernels_;
   Drives drives_;
 
  private:

@@ -37,25 +37,25 @@ using Step = PipelineTest;
 
 TEST_P(Step, UsesAllTheActivationMemoryThatWasPlanned) {
   use_model(kSmall, {.samples = 64, .seq = 2});
-  Rig rig(world(), *engine_, *model_, {.schedule = "zb-v", .microbatches = 2});
-  const Slab& slab = rig.pipeline().arena();
+  Rig rig(world(), *kernels_, *model_, {.schedule = "zb-v", .microbatches = 2});
+  const Slab& slab = rig.runner().arena();
   const Tensor arena{slab.data(), DType::int32, 1, slab.bytes() / 4};
   constexpr double kPoison = -1;  // a NaN in either type
-  upload(engine_->stream(), Values(arena.size(), kPoison), arena);
+  upload(kernels_->stream(), Values(arena.size(), kPoison), arena);
   EXPECT_TRUE(std::isfinite(rig.step().gradient_norm));
 
-  const std::int64_t untouched = std::ranges::count(download(engine_->stream(), arena), kPoison);
+  const std::int64_t untouched = std::ranges::count(download(kernels_->stream(), arena), kPoison);
   EXPECT_EQ(slab.bytes() - 4 * untouched, rig.layout().memory_of(world().rank()).activations);
-  EXPECT_EQ(rig.pipeline().allocated_bytes(), planned_bytes(*model_, rig.layout(), world().rank()));
+  EXPECT_EQ(rig.runner().allocated_bytes(), planned_bytes(*model_, rig.layout(), world().rank()));
 }
 
 TEST_P(Step, AllocatesNothingOnTheHostOnceSteady) {
   if (!on_cpu()) GTEST_SKIP() << "NVIDIA's libraries and the emulator use the heap themselves";
-  const Job job(world(), *compute_,
-                {.config = kSmall,
-                 .seq = 5,
-                 .layout = {.schedule = "zb-h1", .replicas = 2},
-                 .measure = Measure::no});
+  const PreparedRun job(world(), *compute_,
+                        {.config = kSmall,
+                         .seq = 5,
+                         .layout = {.schedule = "zb-h1", .replicas = 2},
+                         .measure = Measure::no});
   Trainer trainer(world(), job, {.steps = 10, .learning_rate = {.peak = 1e-3}});
   trainer.step();
   const std::int64_t before = heap_allocations;
@@ -67,14 +67,14 @@ TEST_P(Step, AllocatesNothingOnTheHostOnceSteady) {
 TEST_P(Step, AllocatesNothingEitherWithOffloadAndNoBarrier) {
   if (!on_cpu()) GTEST_SKIP() << "NVIDIA's libraries and the emulator use the heap themselves";
   const TempDirectory folder;
-  const Job job(world(), *compute_,
-                {.config = kSmall,
-                 .seq = 5,
-                 .layout = {.microbatches = 2, .sync = OptimizerSync::post_validate},
-                 .memory = {.tiers = {{Tier::host, Tier::ssd}},
-                            .policy = OffloadPolicy::all,
-                            .options = {.folders = {folder.path()}, .rate = 1e9}},
-                 .measure = Measure::no});
+  const PreparedRun job(world(), *compute_,
+                        {.config = kSmall,
+                         .seq = 5,
+                         .layout = {.microbatches = 2, .sync = OptimizerSync::post_validate},
+                         .memory = {.tiers = {{Tier::host, Tier::ssd}},
+                                    .policy = OffloadPolicy::all,
+                                    .options = {.folders = {folder.path()}, .rate = 1e9}},
+                         .measure = Measure::no});
   Trainer trainer(world(), job,
                   {.steps = 10, .learning_rate = {.peak = 1e-3}, .adamw = {.max_norm = 0}});
   trainer.step();
@@ -87,11 +87,11 @@ TEST_P(Step, AllocatesNothingEitherWithOffloadAndNoBarrier) {
 
 TEST_P(Step, SpansOfAllRanksLieOnOneClock) {
   use_model(kSmall);
-  Rig rig(world(), *engine_, *model_, {.microbatches = 1}, Timed::all_streams);
+  Rig rig(world(), *kernels_, *model_, {.microbatches = 1}, Timed::all_streams);
   StepHistory history(2);
   for (int step = 0; step < 4; ++step) {
     rig.step();
-    history.record(rig.pipeline().stopwatch());
+    history.record(rig.runner().stopwatch());
   }
   const std::vector<StepSpans> steps = history.gather(world());
   if (world().rank() > 0) return;
@@ -116,14 +116,14 @@ class EmulatedStep : public PipelineTest {
 };
 
 TEST_P(EmulatedStep, NeitherAllocatesOnTheDeviceNorWaitsForIt) {
-  Rig rig(world(), *engine_, *model_,
+  Rig rig(world(), *kernels_, *model_,
           {.schedule = "zb-v",
            .microbatches = 2,
            .recompute = Recompute::selective,
            .offload = {{{.tier = Tier::host}}, OffloadPolicy::adaptive}});
   const emulator::Counters before = emulator::counters();
   rig.start();
-  rig.pipeline().await_enqueued();
+  rig.runner().await_enqueued();
   const emulator::Counters enqueued = emulator::counters();
   rig.finish();
   EXPECT_GT(enqueued.kernel_launches, before.kernel_launches);
@@ -136,12 +136,12 @@ TEST_P(EmulatedStep, NeitherAllocatesOnTheDeviceNorWaitsForIt) {
 // With its first send held back, the first rank of GPipe still does its second forward pass.
 TEST_P(EmulatedStep, ComputeGoesOnBesideATransferThatIsHeldBack) {
   const auto computed_while_held = [&](int microbatches) {
-    Rig rig(world(), *engine_, *model_,
+    Rig rig(world(), *kernels_, *model_,
             {.schedule = "gpipe", .microbatches = microbatches, .blocks = {1, 1, 1, 0}});
     emulator::hold_transfers(true);
     const std::int64_t before = emulator::counters().computed;
     rig.start();
-    rig.pipeline().await_enqueued();
+    rig.runner().await_enqueued();
     emulator::run_until_stalled();
     const std::int64_t computed = emulator::counters().computed - before;
     emulator::hold_transfers(false);
@@ -155,26 +155,26 @@ TEST_P(EmulatedStep, ComputeGoesOnBesideATransferThatIsHeldBack) {
 
 // Reductions use the one communicator of all four ranks.
 TEST_P(EmulatedStep, AllLayersRunWhileTheReductionsAreHeldBack) {
-  Rig rig(world(), *engine_, *model_,
+  Rig rig(world(), *kernels_, *model_,
           {.schedule = "1f1b", .replicas = 2, .microbatches = 2, .blocks = {1, 2}});
   emulator::hold_transfers(true, /*least_members=*/4);
   rig.start();
-  rig.pipeline().await_enqueued();
+  rig.runner().await_enqueued();
   for (int round = 0; round < 100; ++round) {  // each moves some message on, until none can
     emulator::run_until_stalled();
     world().barrier();
   }
-  const Activity activity = rig.pipeline().activity().value_or(Activity{});
+  const Activity activity = rig.runner().activity().value_or(Activity{});
   emulator::hold_transfers(false);
   EXPECT_EQ(activity.what, "waiting to start take norm, for sum totals");
   EXPECT_TRUE(std::isfinite(rig.finish().gradient_norm));
 }
 
 TEST_P(EmulatedStep, TheNormsSumIsIssuedBeforeTheTransfersOfTheNextPrefix) {
-  Rig rig(world(), *engine_, *model_,
+  Rig rig(world(), *kernels_, *model_,
           {.schedule = "1f1b", .microbatches = 4, .sync = OptimizerSync::post_validate});
   rig.step_guessing({.lr = 0.01, .max_norm = 0}, /*overflows=*/false, /*has_next=*/true);
-  EXPECT_TRUE(rig.pipeline().is_ahead());
+  EXPECT_TRUE(rig.runner().is_ahead());
   const std::vector<Instruction>& program =
       rig.layout().plan.program_of(world().rank()).instructions;
   EXPECT_EQ(emulator::counters().transfers_since_sum,
@@ -195,7 +195,7 @@ TEST_P(EmulatedStep, MemoryThatNcclTakesIsNotCountedAsFree) {
         share - (1 << 20) - planned_bytes(*model_, layout, rank);
   }
   require_memory(world(), *compute_, planned_bytes(*model_, layout, world().rank()));
-  EXPECT_THAT([&] { Pipeline(world(), *engine_, *model_, layout, LivelyWeights()); },
+  EXPECT_THAT([&] { StepRunner(world(), *kernels_, *model_, layout, LivelyWeights()); },
               testing::ThrowsMessage<AgreedFailure>(testing::HasSubstr("is free")));
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 class Training : public PipelineTest {
  protected:
-  static JobRequest request() {
+  static RunDescription request() {
     return {.config = kSmall,
             .microbatch_size = 2,
             .seq = 5,
@@ -24,10 +24,10 @@ class Training : public PipelineTest {
   }
 
   // The first group that this rank holds.
-  static const ParameterStore::Group& a_group_of(Trainer& trainer) {
+  static const ParameterStore::State& a_group_of(Trainer& trainer) {
     int index = 0;
-    while (!trainer.pipeline().parameters().group(index).weights) ++index;
-    return trainer.pipeline().parameters().group(index);
+    while (!trainer.runner().parameters().bucket(index).weights) ++index;
+    return trainer.runner().parameters().bucket(index);
   }
 
   TempDirectory folder_;
@@ -36,11 +36,11 @@ class Training : public PipelineTest {
 TEST_P(Training, ValidationCountsEachSampleOnceAndLeavesTrainingAlone) {
   std::vector<std::uint16_t> tokens;
   for (const double token : random_indices(11 * 5 + 3, kSmall.vocab, 2)) tokens.push_back(token);
-  JobRequest validated = request();
+  RunDescription validated = request();
   validated.layout.replicas = 2;
-  const Job plain_job(world(), *compute_, validated);
+  const PreparedRun plain_job(world(), *compute_, validated);
   validated.data.validation_paths = {folder_.write("val.bin", llmc_file(tokens))};
-  const Job job(world(), *compute_, validated);
+  const PreparedRun job(world(), *compute_, validated);
   const Recipe recipe{.steps = 3, .learning_rate = {.peak = 0.01}, .validate_every = 2};
   Trainer plain(world(), plain_job, recipe);
   Trainer trainer(world(), job, recipe);
@@ -60,12 +60,12 @@ TEST_P(Training, ValidationCountsEachSampleOnceAndLeavesTrainingAlone) {
 }
 
 TEST_P(Training, AllRanksSkipAStepThatIsNotFiniteAndStopAfterTen) {
-  const Job job(world(), *compute_, request());
+  const PreparedRun job(world(), *compute_, request());
   Trainer trainer(world(), job, {.steps = 20, .learning_rate = {.peak = 0.01}});
-  Stream& stream = job.engine().stream();
+  Stream& stream = job.kernels().stream();
   EXPECT_FALSE(trainer.step().skipped());
 
-  const ParameterStore::Group& group = a_group_of(trainer);
+  const ParameterStore::State& group = a_group_of(trainer);
   for (const Tensor& weights : {group.weights, group.master}) {
     if (world().rank() == 1) upload(stream, {INFINITY}, weights.element_range(0, 1));
   }

@@ -11,7 +11,7 @@ namespace stagecraft::test {
 // the CPU it is late.
 class UnrulyDevice final : public Device {
  public:
-  UnrulyDevice(Device& inner, int& copies) : inner_(inner), copies_(copies) {}
+  UnrulyDevice(Device& mlp_width, int& copies) : inner_(mlp_width), copies_(copies) {}
 
   const DeviceInfo& info() const override { return inner_.info(); }
   std::int64_t free_bytes() const override { return inner_.free_bytes(); }
@@ -33,8 +33,8 @@ class UnrulyDevice final : public Device {
  private:
   class UnrulyStream final : public Stream {
    public:
-    UnrulyStream(std::unique_ptr<Stream> inner, int& copies)
-        : inner_(std::move(inner)), copies_(copies) {}
+    UnrulyStream(std::unique_ptr<Stream> mlp_width, int& copies)
+        : inner_(std::move(mlp_width)), copies_(copies) {}
 
     void record(Event& event) override { inner_->record(event); }
     void wait(const Event& event) override { inner_->wait(event); }

@@ -16,7 +16,7 @@ constexpr ModelConfig kConfig{4, 128, 4, 512, 256, 64};
 constexpr MicrobatchShape kShape{2, 64, DType::bf16};
 
 Profile some_profile() {
-  Profile profile{.subject = {kConfig, kShape, "a \"quoted\" CPU", 3},
+  Profile profile{.key = {kConfig, kShape, "a \"quoted\" CPU", 3},
                   .ranks = 4,
                   .timings = estimate_timings(Model(kConfig, kShape), 3e12, 7e11),
                   .rates = {1e12, 2e11, 3e10, 4e10}};
@@ -48,34 +48,34 @@ TEST_F(Files, AProfileReadsBackExactly) {
   EXPECT_EQ(read.timings, written.timings);
   EXPECT_EQ(read.ranks, 4);
   EXPECT_EQ(read.rates.upload_bytes, 3e10);
-  EXPECT_NO_THROW(require_subject(read, written.subject, ""));
+  EXPECT_NO_THROW(require_key(read, written.key, ""));
 }
 
 TEST_F(Files, AProfileOfOneGpuHasNoThreadsAndNoLinks) {
   Profile written = some_profile();
-  written.subject.threads = 0;
+  written.key.threads = 0;
   written.ranks = 1;
   written.timings.network = {};
   const Profile read = read_profile(file("\xEF\xBB\xBF" + profile_json(written)));
   EXPECT_EQ(read.timings, written.timings);
-  EXPECT_EQ(read.subject.threads, 0);
+  EXPECT_EQ(read.key.threads, 0);
 }
 
 TEST_F(Files, AProfileIsRefusedForAnyOtherSubjectByName) {
   const Profile profile = some_profile();
   const auto expect_named = [&](const char* theirs, const char* ours,
-                                const std::function<void(ProfileSubject&)>& change) {
-    ProfileSubject wanted = profile.subject;
+                                const std::function<void(ProfileKey&)>& change) {
+    ProfileKey wanted = profile.key;
     change(wanted);
     EXPECT_THAT(
-        [&] { require_subject(profile, wanted, "p.json"); },
+        [&] { require_key(profile, wanted, "p.json"); },
         refuses(fmt::format("'p.json' holds only for {}, but this run has {};", theirs, ours)));
   };
-  using Subject = ProfileSubject;
+  using Subject = ProfileKey;
   expect_named("--layers 4", "--layers 5", [](Subject& s) { s.config.blocks = 5; });
   expect_named("--hidden 128", "--hidden 64", [](Subject& s) { s.config.hidden = 64; });
   expect_named("--heads 4", "--heads 2", [](Subject& s) { s.config.heads = 2; });
-  expect_named("--mlp-width 512", "--mlp-width 9", [](Subject& s) { s.config.inner = 9; });
+  expect_named("--mlp-width 512", "--mlp-width 9", [](Subject& s) { s.config.mlp_width = 9; });
   expect_named("--vocab 256", "--vocab 9", [](Subject& s) { s.config.vocab = 9; });
   expect_named("--head tied", "--head untied", [](Subject& s) { s.config.tied = false; });
   expect_named("--seq 64, --microbatch-size 2, --dtype bf16",

@@ -21,14 +21,16 @@ struct Case {
   explicit Case(Table schedule) : table(std::move(schedule)), split(table.stages + 1) {
     std::iota(split.begin(), split.end(), 0);
     for (int stage = 0; stage < table.stages; ++stage) {
-      workload.layers.push_back({.groups = {stage}, .seconds = {10, 20, 30}});
-      workload.group_sizes.push_back(100);
+      workload.layers.push_back({.buckets = {stage}, .seconds = {10, 20, 30}});
+      workload.bucket_sizes.push_back(100);
     }
   }
   Case(const std::string& name, int ranks, int microbatches)
       : Case(make_schedule(name, {.ranks = ranks, .microbatches = microbatches})) {}
 
-  Plan plan() const { return lower(table, split, workload, replicas, Purpose::train); }
+  Plan plan() const {
+    return lower(table, split, workload, {replicas, table.ranks()}, Purpose::train);
+  }
   StepSpans spans() const { return simulate(plan(), workload, optimizer, network); }
   StepSummary summary() const { return summarize(plan(), spans()); }
 
@@ -125,9 +127,9 @@ Case three_layers_a_stage(const std::string& schedule, int microbatches) {
   step.workload.layers.clear();
   for (int& edge : step.split) edge *= 3;
   for (int layer = 0; layer < step.split.back(); ++layer) {
-    step.workload.layers.push_back({.groups = {layer}, .seconds = {10, 20, 30}});
+    step.workload.layers.push_back({.buckets = {layer}, .seconds = {10, 20, 30}});
   }
-  step.workload.group_sizes.assign(step.split.back(), 100);
+  step.workload.bucket_sizes.assign(step.split.back(), 100);
   step.workload.network = step.network;
   return step;
 }
@@ -171,8 +173,8 @@ TEST(Simulate, ReductionsStillRunBetweenTransfers) {
 
 TEST(Simulate, ATiedGroupIsReducedBetweenItsHolders) {
   Case step("1f1b", 2, 1);
-  step.workload.layers[1].groups = {0};
-  step.workload.group_sizes = {100};
+  step.workload.layers[1].buckets = {0};
+  step.workload.bucket_sizes = {100};
   step.network.within_node.bandwidth = 8;
   EXPECT_EQ(step.span(1, "reduce gradients").end, 90 + 2 * 1 + 50 * 4 / 8);
 }

@@ -14,8 +14,8 @@
 #include "kernels/cuda/attention/cudnn.h"
 #include "kernels/cuda/attention/cudnn_plans.h"
 #include "kernels/cuda/trials.h"
-#include "launch/model_flags.h"
-#include "launch/presets.h"
+#include "launch/flags/model_flags.h"
+#include "runtime/description/presets.h"
 #include "tests/kernels/cuda/planning/cards.h"
 
 namespace stagecraft::test {

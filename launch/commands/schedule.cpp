@@ -1,0 +1,126 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+#include <utility>
+
+#include "launch/command.h"
+#include "launch/flags/cost_flags.h"
+#include "launch/standard_output.h"
+#include "launch/table_output.h"
+#include "launch/text_table.h"
+#include "scheduler/formulas.h"
+#include "scheduler/schedules.h"
+
+namespace stagecraft {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kUsualRanks = 4;
+
+void check_agrees(const char* flag, std::optional<int> given, int actual, const std::string& path) {
+  if (!given || *given == actual) return;
+  throw std::invalid_argument(
+      fmt::format("{} is {}, but {} has {}; leave the flag out", flag, *given, path, actual));
+}
+
+int most_stages_on_a_rank(const Table& table) {
+  std::vector<int> last_holder(table.stages, -1);
+  int most = 0;
+  for (int rank = 0; rank < table.ranks(); ++rank) {
+    int count = 0;
+    for (const Op& op : table.rows[rank])
+      count += std::exchange(last_holder[op.stage], rank) != rank;
+    most = std::max(most, count);
+  }
+  return most;
+}
+
+class ScheduleCommand : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.add("schedule", &name_, "a schedule's name or a CSV table; with none, lists the names");
+    flags.section("Size (a file gives its own)");
+    flags.add("--ranks", &ranks_, fmt::format("by default {}", kUsualRanks)).at_least(1);
+    flags.add("--microbatches", &microbatches_, "by default 2 a rank").at_least(1);
+    flags.add("--chunks", &chunks_, "stages on a rank, where the schedule leaves that open")
+        .at_least(1);
+    costs_.declare(flags);
+    flags.add("--memory-limit", &memory_limit_, "per rank, in the unit of --memory").at_least(0);
+    output_.declare(flags);
+  }
+
+  void run(ProcessGroup& /*group*/) override {
+    if (name_.empty()) return list_schedules();
+    std::optional<Formula> formula;
+    if (names_table_file(name_)) {
+      take_file();
+    } else {
+      formula = take_generated();
+    }
+    if (output_.is_json()) {
+      return output_.print_json(
+          {{"bubble_by_formula", formula ? Json(formula->bubble()) : Json()}});
+    }
+    TableOutput::Rows rows;
+    if (formula) {
+      rows.push_back({fmt::format("span by formula, idle = {}", formula->idle_expression),
+                      number_text(formula->span()), percent_text(formula->bubble())});
+    }
+    output_.print_text(rows);
+  }
+
+ private:
+  void list_schedules() const {
+    if (!output_.path().empty()) {
+      throw std::invalid_argument("--out needs a schedule; `stagecraft schedule` lists the names");
+    }
+    Json summaries;
+    TableOutput::Rows rows = {{"schedule", "what it is"}};
+    for (const std::string& name : schedule_names()) {
+      summaries[name] = schedule_summary(name);
+      rows.push_back({name, std::string(schedule_summary(name))});
+    }
+    print_out("{}\n", output_.is_json()
+                          ? json_text({{"schedules", summaries}})
+                          : text_table(rows, 2) + "\nTry: stagecraft schedule zb-v --ranks 4");
+  }
+
+  void take_file() {
+    Table table = read_table(name_);
+    check_agrees("--ranks", ranks_, table.ranks(), name_);
+    check_agrees("--microbatches", microbatches_, table.microbatches, name_);
+    check_agrees("--chunks", chunks_, most_stages_on_a_rank(table), name_);
+    output_.check_size(std::int64_t{table.stages} * table.microbatches);
+    const Costs costs = costs_.resolve(stage_shares(name_, table.stages));
+    if (memory_limit_) check_memory(name_, table, costs, *memory_limit_);
+    output_.take(name_, std::move(table), costs, memory_limit_);
+  }
+
+  std::optional<Formula> take_generated() {
+    ScheduleRequest request = {
+        .ranks = ranks_.value_or(kUsualRanks), .chunks = chunks_, .memory_limit = memory_limit_};
+    request.microbatches = microbatches_.value_or(2 * std::min(request.ranks, kMaxRanks));
+    const int stages = schedule_shape(name_, request).stages;
+    output_.check_size(std::int64_t{stages} * request.microbatches);
+    request.costs = costs_.resolve(stage_shares(name_, stages));
+    output_.take(name_, make_schedule(name_, request), request.costs, memory_limit_);
+    return closed_formula(name_, request);
+  }
+
+  std::string name_;
+  std::optional<int> ranks_;
+  std::optional<int> microbatches_;
+  std::optional<int> chunks_;
+  CostFlags costs_;
+  std::optional<double> memory_limit_;
+  TableOutput output_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_schedule_command() { return std::make_unique<ScheduleCommand>(); }
+
+}  // namespace stagecraft

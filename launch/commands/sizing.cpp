@@ -1,0 +1,125 @@
+// What it would take to offload all of a run's activations, from a roofline of its hardware.
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "launch/command.h"
+#include "launch/flags/memory_flags.h"
+#include "launch/flags/model_flags.h"
+#include "launch/standard_output.h"
+#include "launch/text_table.h"
+#include "runtime/offload/sizing.h"
+#include "runtime/profile/hardware.h"
+#include "runtime/units.h"
+#include "scheduler/timing/summary.h"
+
+namespace stagecraft {
+namespace {
+
+// What the forwards of a step save, on the rank that saves most.
+double saved_bytes(const Layout& layout) {
+  const Costs costs = stage_costs(layout.workload, layout.split);
+  double most = 0;
+  for (const std::vector<Op>& row : layout.table.rows) {
+    double bytes = 0;
+    for (const Op& op : row) bytes += op.kind == OpKind::F ? costs.of(op.stage).held_after_f : 0;
+    most = std::max(most, bytes);
+  }
+  return most;
+}
+
+class SizingCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.section("Run");
+    flags.add("--ranks", &layout_.ranks, "GPUs in the pipeline").at_least(1);
+    flags.add("--schedule", &layout_.schedule, "a name or a table");
+    flags.add("--microbatches", &layout_.microbatches, "as in `train`").at_least(1);
+    recompute_.declare(flags);
+    flags.section("Cluster");
+    flags.add("--hardware", &hardware_, "a preset or a file, as in `compare`");
+    flags.add("--host-rate", &host_rate_, "bytes a second between a GPU and host memory");
+    flags.add("--ssds", &ssds_, "for each GPU").at_least(1e-3);
+    flags.add("--ssd-rate", &ssd_rate_, "bytes a second that one SSD sustains");
+    flags.add("--ssd-endurance", &endurance_, "the bytes written that one SSD is rated for");
+    flags.section("Output");
+    flags.add("--json", &json_, "print one JSON object");
+  }
+
+  void run(ProcessGroup& /*group*/) override {
+    const double host_rate = bytes_in("--host-rate", host_rate_);
+    const double ssd_rate = ssds_ * bytes_in("--ssd-rate", ssd_rate_);
+    const double endurance = ssds_ * bytes_in("--ssd-endurance", endurance_);
+    const Hardware hardware = find_hardware(hardware_);
+    const ModelChoice choice = model_.resolve();
+    BatchRequest request = choice.batch_on(DeviceKind::cuda);
+    request.microbatches = given_microbatches(layout_);
+    const BatchSize batch = choose_batch(request);
+    layout_.microbatches = batch.microbatches;
+    const Model model(choice.config,
+                      {.samples = batch.microbatch_size, .seq = choice.seq, .dtype = DType::bf16});
+    const Timings timings = timings_on(hardware, model);
+    layout_.recompute = recompute_.resolve();
+    const Layout layout = make_layout(model, layout_, timings);
+
+    const double step = summarize(layout.plan, predict_step(layout, timings)).step;
+    const double bytes = saved_bytes(layout);
+    const double formula =
+        pipeoffload_ratio(choice.config.hidden, choice.seq,
+                          hardware.bf16_flops * hardware.flop_efficiency, host_rate);
+    const DriveLife life = drive_life(endurance, bytes, step);
+    if (json_) {
+      const nlohmann::ordered_json json = {{"simulated", true},
+                                           {"step_seconds", step},
+                                           {"saved_bytes", bytes},
+                                           {"needed_bytes_per_second", needed_rate(bytes, step)},
+                                           {"k_host", offload_ratio(bytes, host_rate, step)},
+                                           {"k_ssd", offload_ratio(bytes, ssd_rate, step)},
+                                           {"k_by_formula", formula},
+                                           {"rated_life_seconds", life.rated},
+                                           {"ssdtrain_life_seconds", life.relaxed}};
+      return print_out("{}\n", json.dump());
+    }
+    const auto ratio = [&](double rate) {
+      const double k = offload_ratio(bytes, rate, step);
+      return fmt::format("{:.2f} at {:.3g} GB/s, which can hide {:.0f}%", k, rate / 1e9,
+                         100 / std::max(k, 1.0));
+    };
+    print_out(
+        "To offload all activations of {} under {} on {} x {}, as simulated, for the busiest "
+        "GPU:\n{}",
+        choice.name, layout_.schedule, layout_.ranks, hardware.name,
+        text_table(
+            {{"step", fmt::format("{} microbatches x {} samples x {}", batch.microbatches,
+                                  batch.microbatch_size, choice.seq)},
+             {"saved",
+              fmt::format("{} in a step of {}", format_bytes(bytes), format_seconds(step))},
+             {"bandwidth needed", fmt::format("{:.3g} GB/s", needed_rate(bytes, step) / 1e9)},
+             {"k, host memory", ratio(host_rate)},
+             {"k, SSDs", ratio(ssd_rate)},
+             {"k, PipeOffload's formula",
+              fmt::format("{:.2f}, for host memory and selective recomputation", formula)},
+             {"SSD life, as rated", format_lifespan(life.rated)},
+             {"SSD life, after SSDTrain", format_lifespan(life.relaxed)}},
+            2));
+  }
+
+ private:
+  ModelFlags model_;
+  RecomputeFlag recompute_;
+  LayoutRequest layout_;
+  std::string hardware_ = "h100";
+  std::string host_rate_ = "21GB";  // PipeOffload's figure for an H100
+  double ssds_ = 4;
+  std::string ssd_rate_ = "4GB";  // TERAIO's drives reach 16 GB/s in fours
+  std::string endurance_ = kUsualEndurance;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_sizing_command() { return std::make_unique<SizingCommand>(); }
+
+}  // namespace stagecraft

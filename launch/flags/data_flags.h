@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "launch/flags/flags.h"
+#include "runtime/data/headerless_format.h"
+
+namespace stagecraft {
+
+// For every command that reads token files.
+inline Flags::Flag& declare_token_type(Flags& flags, std::string* type) {
+  return flags
+      .add("--token-type", type, "of token files that have no header; by default uint16, for .bin")
+      .one_of({kTokenTypes.begin(), kTokenTypes.end()});
+}
+
+}  // namespace stagecraft

@@ -1,0 +1,206 @@
+#include "runtime/execution/step_runner.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "comm/gather.h"
+#include "runtime/execution/channels.h"
+
+namespace stagecraft {
+namespace {
+
+void require_one_order(ProcessGroup& group, const Plan& plan) {
+  const std::vector<std::uint64_t> hashes = gather(group, plan.order_hash());
+  const auto odd = std::ranges::find_if(hashes, [&](auto hash) { return hash != hashes[0]; });
+  if (odd == hashes.end()) return;
+  throw AgreedFailure(fmt::format("ranks 0 and {} planned different steps, which would hang; give "
+                                  "every rank the same program, flags and files",
+                                  odd - hashes.begin()),
+                      /*bad_input=*/true);
+}
+
+}  // namespace
+
+BatchShape batch_shape_of(const Model& model, const Plan& plan) {
+  return {model.shape(), plan.microbatches, plan.mesh.data};
+}
+
+std::int64_t planned_bytes(const Model& model, const Layout& layout, int rank) {
+  return layout.memory_of(rank).total() +
+         StepBuffers::bytes_for(batch_shape_of(model, layout.plan), layout.plan.norm_tiles);
+}
+
+StepRunner::DeviceMemory::DeviceMemory(Device& device, const Model& model, const Plan& plan,
+                                       const RankMemory& sizes, int rank)
+    : arena(device, sizes.activations + sizes.overhang),
+      store(device, model, plan, sizes, arena.data(), rank),
+      optimizer(device, model, plan, sizes, store, rank),
+      buffers(device, batch_shape_of(model, plan), plan.norm_tiles, rank / plan.mesh.pipeline) {}
+
+StepRunner::StepRunner(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                       const Layout& layout, const WeightSource& weights, Timed timed,
+                       const Drives* drives)
+    : kernels_(kernels), timed_(timed), scheduler_([this] {
+        kernels_.device().attach_thread();
+        for (const Phase phase : {Phase::prefix, Phase::body, Phase::verdict, Phase::commit}) {
+          if (errand_.first <= phase && phase <= errand_.last)
+            errand_.executor->enqueue(phase, input_);
+        }
+      }) {
+  const int rank = group.rank();
+  require_one_order(group, layout.plan);
+  // NCCL's buffers come first, so that the check sees what they leave.
+  if (group.size() > 1) {
+    const std::int64_t totals =
+        StepBuffers::total_count(batch_shape_of(model, layout.plan), layout.plan.norm_tiles);
+    transport_ = open_transport(group, kernels.device(), routes_of(layout.plan, rank, totals));
+  }
+  require_memory(group, kernels.compute(), planned_bytes(model, layout, rank));
+  group.agree([&] {
+    memory_.emplace(kernels.device(), model, layout.plan, layout.memory_of(rank), rank);
+    open_tiers(layout.plan.program_of(rank), drives);
+    memory_->store.initialize(weights, kernels.stream());
+  });
+  resources_.emplace(resources(model, layout, rank));
+  bind_training(layout.plan, rank);
+  if (layout.evaluation)
+    evaluation_.emplace(*layout.evaluation, rank, *resources_, Timed::compute_stream);
+}
+
+void StepRunner::bind_training(const Plan& plan, int rank) {
+  const std::lock_guard lock(rebinding_);
+  training_[0].emplace(plan, rank, *resources_, timed_);
+  if (plan.sync == OptimizerSync::post_validate)
+    training_[1].emplace(plan, rank, *resources_, timed_);
+}
+
+void StepRunner::switch_to(ProcessGroup& group, const Layout& layout) {
+  ahead_ = false;
+  drain();
+  require_one_order(group, layout.plan);
+  if (layout.plan.program_of(group.rank()).arena_bytes > memory_->arena.bytes()) {
+    throw std::logic_error("a new layout outgrows the arena");
+  }
+  bind_training(layout.plan, group.rank());
+}
+
+// A prefix, or a step that failed, may have left work that uses the executors' events.
+StepRunner::~StepRunner() {
+  try {
+    drain();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `finish` has reported it
+  }
+}
+
+void StepRunner::open_tiers(const Program& program, const Drives* drives) {
+  const auto [host_bytes, disk_bytes] = program.tier_bytes;
+  if (host_bytes > 0) host_.emplace(kernels_.device(), host_bytes);
+  if (disk_bytes == 0) return;
+  if (drives == nullptr || drives->empty()) throw std::logic_error("a plan offloads to no drive");
+  disk_.emplace(kernels_.device(), *drives, disk_bytes);
+}
+
+// Makes the streams that the rank's program uses beside the kernels's.
+RankResources StepRunner::resources(const Model& model, const Layout& layout, int rank) {
+  Device& device = kernels_.device();
+  std::map<int, Stream*> streams = {{kComputeStream, &kernels_.stream()}, {kDiskStream, nullptr}};
+  for (const Instruction& instruction : layout.plan.program_of(rank).instructions) {
+    if (streams.contains(instruction.stream)) continue;
+    side_streams_[instruction.stream] =
+        device.make_stream(stream_name(instruction), Priority::high);
+    streams[instruction.stream] = side_streams_[instruction.stream].get();
+  }
+  reduction_ops_ = device.make_ops(*streams.at(kReductionStream), kernels_.compute().ops);
+  return {.model = model,
+          .recompute = layout.recompute,
+          .device = device,
+          .streams = streams,
+          .compute_ops = kernels_.ops(),
+          .reduction_ops = *reduction_ops_,
+          .transport = transport_.get(),
+          .store = memory_->store,
+          .optimizer = memory_->optimizer,
+          .buffers = memory_->buffers,
+          .arena = memory_->arena.data(),
+          .host = host_ ? &*host_ : nullptr,
+          .disk = disk_ ? &*disk_ : nullptr};
+}
+
+void StepRunner::start(const PhaseRange& errand) {
+  errand_ = errand;
+  scheduler_.start();
+}
+
+void StepRunner::run(const PhaseRange& errand) {
+  start(errand);
+  await_enqueued();
+}
+
+void StepRunner::start_training(const Batch& batch, const AdamWSettings& settings,
+                                std::int64_t update, Speculate guess) {
+  const bool post_validates = training_[1].has_value();
+  if (post_validates) turn_ = 1 - turn_;
+  input_ = {&batch, settings, update, /*guesses=*/post_validates && guess == Speculate::yes};
+  stopwatch().anchor();
+  start({.executor = &*training_[turn_],
+         .first = std::exchange(ahead_, false) ? Phase::body : Phase::prefix,
+         .last = input_.guesses ? Phase::body : Phase::commit});
+}
+
+void StepRunner::start_evaluation(const Batch& batch) {
+  if (std::exchange(ahead_, false)) drain();  // its tensors are lost, and the prefix runs again
+  input_ = {&batch};
+  start({.executor = &evaluation_.value()});
+}
+
+StepTotals StepRunner::finish(const Batch* next) {
+  await_enqueued();
+  if (input_.guesses) validate_guess(next);
+  if (ahead_) {
+    kernels_.stream().synchronize();
+  } else {
+    drain();
+  }
+  return memory_->buffers.published();
+}
+
+// The update is the same whatever the verdict. After a wrong guess it puts the working weights
+// right, and the next step begins anew.
+void StepRunner::validate_guess(const Batch* next) {
+  Executor* current = &*training_[turn_];
+  input_.batch = next;
+  // The sum goes first. Behind the prefix, NCCL would not start it before the prefix's last send.
+  run({current, Phase::verdict, Phase::verdict});
+  if (next != nullptr) run({&*training_[1 - turn_], Phase::prefix, Phase::prefix});
+  side_streams_.at(kReductionStream)->synchronize();
+  input_.guess_stands =
+      input_.settings.leaves_unclipped(memory_->buffers.published().gradient_norm);
+  run({current, Phase::commit, Phase::commit});
+  ahead_ = input_.guess_stands && next != nullptr;
+}
+
+void StepRunner::drain() {
+  kernels_.stream().synchronize();
+  for (const auto& [number, stream] : side_streams_) stream->synchronize();
+  if (disk_) disk_->synchronize();
+}
+
+std::optional<Activity> StepRunner::activity() const {
+  const std::lock_guard lock(rebinding_);
+  const int turn = turn_;
+  for (const std::optional<Executor>* executor : {&evaluation_, &training_[turn]}) {
+    std::optional<Activity> activity = *executor ? (*executor)->activity() : std::nullopt;
+    if (activity) return activity;
+  }
+  return std::nullopt;
+}
+
+std::int64_t StepRunner::allocated_bytes() const {
+  return memory_->store.bytes() + memory_->optimizer.bytes() + memory_->buffers.bytes() +
+         memory_->arena.bytes();
+}
+
+}  // namespace stagecraft

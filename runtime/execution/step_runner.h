@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "runtime/execution/executor.h"
+#include "runtime/execution/kernel_context.h"
+#include "runtime/execution/scheduler_thread.h"
+#include "runtime/planning/layout.h"
+
+namespace stagecraft {
+
+BatchShape batch_shape_of(const Model& model, const Plan& plan);
+
+// What a rank's pipeline will allocate on its device, the ops' workspace aside.
+std::int64_t planned_bytes(const Model& model, const Layout& layout, int rank);
+
+// Whether a step, if it is planned for post-validation, goes on to the next before its verdict.
+enum class Speculate : std::uint8_t { no, yes };
+
+// One rank's part in running a layout: its memory, streams, channels and scheduler thread. All
+// ranks of the group construct it together and run the same steps. The kernels, model, layout and
+// drives must outlive it.
+class StepRunner {
+ public:
+  StepRunner(ProcessGroup& group, KernelContext& kernels, const Model& model, const Layout& layout,
+             const WeightSource& weights, Timed timed = Timed::compute_stream,
+             const Drives* drives = nullptr);
+  ~StepRunner();
+
+  // Between steps, and on all ranks: goes on with another layout of the same placement and split,
+  // which fits the memory that the first has taken.
+  void switch_to(ProcessGroup& group, const Layout& layout);
+
+  // These return at once. The batch must stay untouched until `finish`.
+  void start_training(const Batch& batch, const AdamWSettings& settings, std::int64_t update,
+                      Speculate guess = Speculate::no);
+  void start_evaluation(const Batch& batch);
+  // Blocks until the scheduler thread has enqueued all that it can of the step.
+  void await_enqueued() { scheduler_.finish(); }
+  // Blocks until the step has ended on this rank. Its totals are the same on every rank. A step
+  // that guesses begins on `next`, which must then be the next training step's batch.
+  StepTotals finish(const Batch* next = nullptr);
+  // Whether the step that has just ended guessed right, so that the next has its prefix done.
+  bool is_ahead() const { return ahead_; }
+
+  // From any thread: where the device has got to, if a step is in flight.
+  std::optional<Activity> activity() const;
+
+  // Of the latest training step.
+  Stopwatch& stopwatch() { return training_[turn_]->stopwatch(); }
+  const ParameterStore& parameters() const { return memory_->store; }
+  const Slab& arena() const { return memory_->arena; }
+  std::int64_t allocated_bytes() const;
+
+ private:
+  struct DeviceMemory {
+    DeviceMemory(Device& device, const Model& model, const Plan& plan, const RankMemory& sizes,
+                 int rank);
+
+    Slab arena;
+    ParameterStore store;
+    Optimizer optimizer;
+    StepBuffers buffers;
+  };
+
+  // What the scheduler thread is to enqueue.
+  struct PhaseRange {
+    Executor* executor = nullptr;
+    Phase first = Phase::prefix;
+    Phase last = Phase::commit;
+  };
+
+  void open_tiers(const Program& program, const Drives* drives);
+  RankResources resources(const Model& model, const Layout& layout, int rank);
+  void bind_training(const Plan& plan, int rank);
+  void start(const PhaseRange& errand);
+  void run(const PhaseRange& errand);
+  void validate_guess(const Batch* next);
+  void drain();
+
+  KernelContext& kernels_;
+  std::optional<DeviceMemory> memory_;
+  std::optional<HostPool> host_;
+  std::optional<DiskQueue> disk_;
+  std::map<int, std::unique_ptr<Stream>> side_streams_;
+  std::unique_ptr<Ops> reduction_ops_;
+  std::unique_ptr<Transport> transport_;
+  std::optional<RankResources> resources_;
+  Timed timed_;
+  mutable std::mutex rebinding_;  // against `activity`
+  // Under post-validation two steps are in flight at once, each with its own events.
+  std::array<std::optional<Executor>, 2> training_;
+  std::atomic<int> turn_ = 0;
+  bool ahead_ = false;
+  std::optional<Executor> evaluation_;
+
+  PhaseRange errand_;
+  StepInput input_;
+  SchedulerThread scheduler_;
+};
+
+}  // namespace stagecraft

@@ -1,0 +1,135 @@
+#include "runtime/planning/layout.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <stdexcept>
+
+#include "scheduler/evaluate.h"
+#include "scheduler/schedules.h"
+#include "scheduler/simulation/simulate.h"
+
+namespace stagecraft {
+namespace {
+
+constexpr std::int64_t kRefiningOps = 20'000'000;  // evaluated in all: a fraction of a second
+
+bool is_generated(const LayoutRequest& request) {
+  return !request.table && !names_table_file(request.schedule);
+}
+
+Table generate(const LayoutRequest& request, const Costs& costs) {
+  return make_schedule(request.schedule,
+                       {.ranks = pipeline_ranks(request),
+                        .microbatches = request.microbatches.value_or(kFewestDefaultMicrobatches),
+                        .chunks = request.chunks,
+                        .costs = costs});
+}
+
+void require_match(const Table& table, const LayoutRequest& request) {
+  const auto refuse = [&](const std::string& why) {
+    return std::invalid_argument(fmt::format("the table '{}' has {}", request.schedule, why));
+  };
+  if (table.ranks() != pipeline_ranks(request)) {
+    throw refuse(
+        fmt::format("{} rows, one for each rank of a pipeline, but a pipeline here has {}; "
+                    "start it with `mpirun -np {}`",
+                    table.ranks(), pipeline_ranks(request), table.ranks() * request.replicas));
+  }
+  if (request.microbatches.value_or(table.microbatches) != table.microbatches) {
+    throw refuse(fmt::format("{} microbatches, but --microbatches is {}; leave that flag out",
+                             table.microbatches, *request.microbatches));
+  }
+  if (request.chunks && std::int64_t{*request.chunks} * table.ranks() != table.stages) {
+    throw refuse(fmt::format("{} stages on {} ranks, but --chunks is {}; leave that flag out",
+                             table.stages, table.ranks(), *request.chunks));
+  }
+}
+
+// Evens out the stages, then moves layers while the evaluator finds the step shorter for it.
+Split choose_split(const Table& table, const Workload& workload,
+                   const std::vector<double>& shares) {
+  const std::vector<double> costs = layer_seconds(workload);
+  Split split = balanced_split(costs, shares);
+  const bool uneven_by_design =
+      std::ranges::adjacent_find(shares, std::not_equal_to{}) != shares.end();
+  if (uneven_by_design) return split;
+  const auto makespan = [&](const Split& candidate) {
+    return evaluate(table, stage_costs(workload, candidate)).makespan;
+  };
+  const std::int64_t ops = std::int64_t{3} * table.stages * table.microbatches + std::ssize(costs);
+  return refined_split(std::move(split), makespan, kRefiningOps / ops);
+}
+
+}  // namespace
+
+int pipeline_ranks(const LayoutRequest& request) {
+  if (request.ranks % request.replicas != 0) {
+    throw std::invalid_argument(fmt::format(
+        "{} replicas do not divide {} ranks, and each needs a pipeline of the same length; start a "
+        "multiple of {} ranks, or change --replicas",
+        request.replicas, request.ranks, request.replicas));
+  }
+  return request.ranks / request.replicas;
+}
+
+std::optional<int> given_microbatches(const LayoutRequest& request) {
+  if (request.microbatches || is_generated(request)) return request.microbatches;
+  return request.table ? request.table->microbatches : read_table(request.schedule).microbatches;
+}
+
+Table draft_table(const Model& model, const LayoutRequest& request) {
+  Table table;
+  if (is_generated(request)) {
+    table = generate(request, {.stages = {{.offload = 0}}});
+  } else {
+    table = request.table ? *request.table : read_table(request.schedule);
+    require_match(table, request);
+  }
+  require_enough_layers(model.layer_count(), table.stages);
+  if (!request.blocks.empty()) split_from_blocks(request.blocks, model.layer_count(), table.stages);
+  return table;
+}
+
+Layout make_layout(const Model& model, const LayoutRequest& request, const Timings& timings) {
+  Layout layout{.table = draft_table(model, request),
+                .recompute = request.recompute,
+                .workload = workload_of(model, timings, request.recompute)};
+  const int stages = layout.table.stages;
+  if (!request.blocks.empty()) {
+    layout.split = split_from_blocks(request.blocks, model.layer_count(), stages);
+  } else {
+    layout.split = choose_split(layout.table, layout.workload,
+                                is_generated(request) ? stage_shares(request.schedule, stages)
+                                                      : std::vector<double>(stages, 1));
+  }
+  if (is_generated(request))
+    layout.table = generate(request, costs_of(layout.workload, layout.split, request.offload));
+  const Mesh mesh{.data = request.replicas, .pipeline = layout.table.ranks()};
+  if (request.evaluates) {
+    layout.evaluation = lower(layout.table, layout.split, layout.workload, mesh, Purpose::evaluate);
+  }
+  layout.plan = lower(layout.table, layout.split, layout.workload, mesh, Purpose::train,
+                      {.sync = request.sync,
+                       .offload = request.offload,
+                       .sharing_arena = layout.evaluation ? &*layout.evaluation : nullptr});
+  return layout;
+}
+
+Costs costs_of(const Workload& workload, const Split& split, const OffloadRequest& offload) {
+  Costs costs = stage_costs(workload, split);
+  if (offload.channels.empty()) return costs;
+  const TierChannel& channel = offload.channels.front();
+  for (StageCost& stage : costs.stages) {
+    stage.offload =
+        (channel.store_seconds(stage.held_after_f) + channel.load_seconds(stage.held_after_f)) / 2;
+  }
+  return costs;
+}
+
+StepSpans predict_step(const Layout& layout, const Timings& timings) {
+  return simulate(layout.plan, layout.workload, timings.optimizer, timings.network);
+}
+
+}  // namespace stagecraft

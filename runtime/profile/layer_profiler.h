@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/execution/step_runner.h"
+
+namespace stagecraft {
+
+// Training steps of a shortened model, which each rank runs by itself through the executor, with
+// every pass of every layer timed. All ranks make each call together.
+class LayerProfiler {
+ public:
+  struct Size {
+    std::int64_t blocks = 1;
+    int microbatches = 1;
+  };
+
+  // Enough of a rank's share of the model to meet the caches as training does.
+  static Size faithful_size(const Model& model, int ranks);
+
+  // Runs a first step, untimed, which builds plans and touches memory for the first time.
+  LayerProfiler(ProcessGroup& group, KernelContext& kernels, const Model& model, Size size);
+
+  void run();
+  // Until the time is up on any rank, and at least once.
+  void run_for(double seconds, int most_runs);
+
+  // The layers' and the optimizer's medians over the runs, with a free network. A pipeline keeps
+  // the pace of whichever rank is slowest at the time, so each run counts as on that rank.
+  Timings timings();
+
+ private:
+  void step();
+  Timings last_step();
+
+  ProcessGroup& group_;
+  ProcessGroup alone_;
+  Model model_;
+  Layout layout_;
+  std::optional<Batch> batch_;
+  std::optional<StepRunner> runner_;
+  std::vector<Timings> runs_;
+};
+
+}  // namespace stagecraft

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "runtime/checkpoint/saver.h"
+#include "runtime/faults/stop_request.h"
+#include "runtime/training/trainer.h"
+
+namespace stagecraft {
+
+struct SavePolicy {
+  std::int64_t every_steps = 1000;
+  double every_minutes = 15;  // 0 is never
+  int keep = kDefaultKeep;
+  std::optional<std::int64_t> stop_after;
+  std::optional<double> time_limit;
+};
+
+struct Stop {
+  std::string reason;
+  bool by_user = false;  // and not by a scheduler or a clock, so the job is not to be restarted
+};
+
+// Keeps a run's work: it decides when to save, which checkpoints stay, and when to stop early. All
+// ranks make the same calls, between steps unless noted.
+class Checkpointer {
+ public:
+  // `history` is that of the checkpoint from which the trainer resumed.
+  Checkpointer(ProcessGroup& group, const SavePolicy& policy, const RunFolder& folder,
+               const PreparedRun& job, Trainer& trainer, StoredFlags description,
+               RunHistory history);
+
+  // While a step is in flight, so that the ranks' agreeing costs it nothing.
+  void during_step();
+  // Returns why the run stops here, once it has been saved.
+  std::optional<Stop> after_step(const StepRecord& record);
+  // After a failure that left the weights whole. Returns whether the latest step is now saved.
+  bool rescue();
+  // After divergence. Returns what RunFolder::set_aside_diverged does.
+  std::string fall_back();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void save(bool last);
+
+  ProcessGroup& group_;
+  SavePolicy policy_;
+  const RunFolder& folder_;
+  Trainer& trainer_;
+  Saver saver_;
+  StopRequest request_;
+  RunHistory history_;  // its trend is that of the last save
+  std::int64_t saved_step_;
+  Clock::time_point saved_at_ = Clock::now();
+  bool overdue_ = false;
+  std::optional<Stop> stop_;
+  double step_seconds_ = 0;
+};
+
+}  // namespace stagecraft
