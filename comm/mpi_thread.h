@@ -45,7 +45,7 @@ class MpiThread {
     complete_soon(none, [&](Requests&) { work(); });
   }
 
-  // While a device's signal says that its cores have work, polls are rare. Null forgets the signal.
+  // While a device's signal says that its cores have work, polls are rare. A null signal ends that.
   void pace_by(cpu::IdleSignal* signal);
 
  private:

@@ -28,12 +28,12 @@ void post(const Message& message, int tag, MPI_Comm ranks, MpiThread::Requests& 
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(ProcessGroup& group, cpu::HostDevice& device, std::span<const ChannelRoute> routes)
+  MpiTransport(ProcessGroup& group, cpu::HostDevice& device, std::span<const Route> routes)
       : ranks_(group.split(0)) {
-    for (const ChannelRoute& route : routes) {
-      Channel& channel = channels_[route.channel];
-      channel.requests.reserve(2 * (route.sends_to.size() + route.receives_from.size()) + 1);
-      if (route.summed > 0) channel.members = group.split(0);
+    for (const Route& route : routes) {
+      OpenRoute& open = routes_[route.id];
+      open.requests.reserve(2 * (route.sends_to.size() + route.receives_from.size()) + 1);
+      if (route.summed > 0) open.members = group.split(0);
     }
     if (MpiCommunicator* mpi = ranks_.communicator()) mpi->thread().pace_by(&device.idle_signal());
   }
@@ -42,20 +42,20 @@ class MpiTransport final : public Transport {
     if (MpiCommunicator* mpi = ranks_.communicator()) mpi->thread().pace_by(nullptr);
   }
 
-  void exchange(int channel, std::span<const Message> messages, Stream& stream) override {
-    static_cast<cpu::HostStream&>(stream).enqueue([this, channel, messages] {
+  void exchange(int route, std::span<const Message> messages, Stream& stream) override {
+    static_cast<cpu::HostStream&>(stream).enqueue([this, route, messages] {
       const MpiCommunicator& mpi = *ranks_.communicator();
-      mpi.thread().complete(channels_.at(channel).requests, [&](MpiThread::Requests& requests) {
-        for (const Message& message : messages) post(message, channel, mpi.handle(), requests);
+      mpi.thread().complete(routes_.at(route).requests, [&](MpiThread::Requests& requests) {
+        for (const Message& message : messages) post(message, route, mpi.handle(), requests);
       });
     });
   }
 
-  void sum(int channel, const Tensor& values, Stream& stream) override {
-    if (channels_.at(channel).members.size() == 1) return;
-    static_cast<cpu::HostStream&>(stream).enqueue([this, channel, values] {
-      const MpiCommunicator& mpi = *channels_.at(channel).members.communicator();
-      mpi.thread().complete(channels_.at(channel).requests, [&](MpiThread::Requests& requests) {
+  void sum(int route, const Tensor& values, Stream& stream) override {
+    if (routes_.at(route).members.size() == 1) return;
+    static_cast<cpu::HostStream&>(stream).enqueue([this, route, values] {
+      const MpiCommunicator& mpi = *routes_.at(route).members.communicator();
+      mpi.thread().complete(routes_.at(route).requests, [&](MpiThread::Requests& requests) {
         MPI_Iallreduce(MPI_IN_PLACE, values.data, static_cast<int>(values.size()), MPI_FLOAT,
                        MPI_SUM, mpi.handle(), &requests.emplace_back());
       });
@@ -63,19 +63,19 @@ class MpiTransport final : public Transport {
   }
 
  private:
-  struct Channel {
+  struct OpenRoute {
     MpiThread::Requests requests;
-    ProcessGroup members;  // only where the channel sums
+    ProcessGroup members;  // only where the route sums
   };
 
-  ProcessGroup ranks_;               // a copy of the group, in which a message's tag is its channel
-  std::map<int, Channel> channels_;  // this rank's own
+  ProcessGroup ranks_;               // a copy of the group, in which a message's tag is its route
+  std::map<int, OpenRoute> routes_;  // this rank's own
 };
 
 }  // namespace
 
 std::unique_ptr<Transport> open_mpi_transport(ProcessGroup& group, Device& cpu,
-                                              std::span<const ChannelRoute> routes) {
+                                              std::span<const Route> routes) {
   return std::make_unique<MpiTransport>(group, dynamic_cast<cpu::HostDevice&>(cpu), routes);
 }
 

@@ -1,4 +1,4 @@
-// Transfers between GPUs. A communicator runs one launch at a time, so each channel has its own.
+// Transfers between GPUs. A communicator runs one launch at a time, so each route has its own.
 
 #include <fmt/core.h>
 #include <nccl.h>
@@ -30,38 +30,38 @@ struct CommunicatorDestroyer {
 };
 
 // A rank's number within the communicator.
-int member_of(const ChannelRoute& route, int rank) {
+int member_of(const Route& route, int rank) {
   return static_cast<int>(std::ranges::lower_bound(route.ranks, rank) - route.ranks.begin());
 }
 
-std::string describe_members(const ChannelRoute& route) {
+std::string describe_members(const Route& route) {
   return fmt::format("ranks {} {} {}", route.ranks.front(), route.ranks.size() == 2 ? "and" : "to",
                      route.ranks.back());
 }
 
-// By route. Each channel's first member makes its id, and one exchange delivers them all.
-std::vector<ncclUniqueId> exchange_ids(ProcessGroup& group, std::span<const ChannelRoute> routes) {
-  struct ChannelId {
-    int channel;
+// By route. Each route's first member makes its id, and one exchange delivers them all.
+std::vector<ncclUniqueId> exchange_ids(ProcessGroup& group, std::span<const Route> routes) {
+  struct RouteId {
+    int route;
     ncclUniqueId id;
   };
-  std::vector<ChannelId> made;
+  std::vector<RouteId> made;
   group.agree([&] {
-    for (const ChannelRoute& route : routes) {
+    for (const Route& route : routes) {
       if (route.ranks.front() != group.rank()) continue;
-      made.push_back({.channel = route.channel});
+      made.push_back({.route = route.id});
       check_nccl(ncclGetUniqueId(&made.back().id), "naming a communicator");
     }
   });
-  const std::vector<std::vector<ChannelId>> by_maker = gather_lists(group, made);
+  const std::vector<std::vector<RouteId>> by_maker = gather_lists(group, made);
 
   std::vector<ncclUniqueId> ids;
-  for (const ChannelRoute& route : routes) {
-    const std::vector<ChannelId>& offered = by_maker[route.ranks.front()];
-    const auto found = std::ranges::find(offered, route.channel, &ChannelId::channel);
+  for (const Route& route : routes) {
+    const std::vector<RouteId>& offered = by_maker[route.ranks.front()];
+    const auto found = std::ranges::find(offered, route.id, &RouteId::route);
     if (found == offered.end()) {
       throw std::logic_error(
-          fmt::format("rank {} knows no channel {}", route.ranks.front(), route.channel));
+          fmt::format("rank {} knows no route {}", route.ranks.front(), route.id));
     }
     ids.push_back(found->id);
   }
@@ -77,23 +77,23 @@ class NcclTransport final : public Transport {
     monitor_.reset();
     if (std::uncaught_exceptions() == 0) {
       // In the order of opening, which all ranks share.
-      for (Channel& channel : channels_) channel.communicator.reset();
+      for (OpenRoute& each : routes_) each.communicator.reset();
       return;
     }
     ncclGroupStart();  // so that no abort waits for a communicator that is yet to be aborted
-    for (Channel& channel : channels_) ncclCommAbort(channel.communicator.release());
+    for (OpenRoute& each : routes_) ncclCommAbort(each.communicator.release());
     ncclGroupEnd();
   }
 
-  // Blocks until the channel's other members have called it too.
-  void open(const ChannelRoute& route, const ncclUniqueId& id, Device& gpu, Stream& stream) {
+  // Blocks until the route's other members have called it too.
+  void open(const Route& route, const ncclUniqueId& id, Device& gpu, Stream& stream) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.minCTAs = config.maxCTAs = route.summed > 0 ? kReductionBlocks : kLinkBlocks;
     ncclComm_t communicator = nullptr;
     check_nccl(ncclCommInitRankConfig(&communicator, static_cast<int>(route.ranks.size()), id,
                                       member_of(route, rank_), &config),
                "joining a communicator");
-    channels_.emplace_back(Channel{route}).communicator.reset(communicator);
+    routes_.emplace_back(OpenRoute{route}).communicator.reset(communicator);
     monitor_->watch(communicator, describe_members(route));
     warm_up(route, gpu, stream);
   }
@@ -105,7 +105,7 @@ class NcclTransport final : public Transport {
       if (std::ranges::binary_search(sends ? route.sends_to : route.receives_from, message.peer)) {
         continue;
       }
-      throw std::logic_error(fmt::format("channel {} has no connection {} rank {}", number,
+      throw std::logic_error(fmt::format("route {} has no connection {} rank {}", number,
                                          sends ? "to" : "from", message.peer));
     }
     cudaStream_t queue = cuda::native(stream);
@@ -126,7 +126,7 @@ class NcclTransport final : public Transport {
   void sum(int number, const Tensor& values, Stream& stream) override {
     const auto& [route, communicator] = joined(number);
     if (values.dtype != DType::fp32 || values.size() > route.summed) {
-      throw std::logic_error(fmt::format("channel {} sums {} fp32 values, and is given {} in {}",
+      throw std::logic_error(fmt::format("route {} sums {} fp32 values, and is given {} in {}",
                                          number, route.summed, values.size(),
                                          name_of(values.dtype)));
     }
@@ -136,23 +136,23 @@ class NcclTransport final : public Transport {
   }
 
  private:
-  struct Channel {
-    ChannelRoute route;
+  struct OpenRoute {
+    Route route;
     std::unique_ptr<ncclComm, CommunicatorDestroyer> communicator;
   };
 
-  const Channel& joined(int number) const {
-    const auto found = std::ranges::find(channels_, number,
-                                         [](const Channel& each) { return each.route.channel; });
-    if (found == channels_.end()) {
-      throw std::logic_error(fmt::format("rank {} is no member of channel {}", rank_, number));
+  const OpenRoute& joined(int number) const {
+    const auto found =
+        std::ranges::find(routes_, number, [](const OpenRoute& each) { return each.route.id; });
+    if (found == routes_.end()) {
+      throw std::logic_error(fmt::format("rank {} is no member of route {}", rank_, number));
     }
     return *found;
   }
 
   // NCCL connects to a peer at the first message each way, and each algorithm at its first sum. The
   // size of a sum picks its algorithm.
-  void warm_up(const ChannelRoute& route, Device& gpu, Stream& stream) {
+  void warm_up(const Route& route, Device& gpu, Stream& stream) {
     const std::int64_t peers = std::ssize(route.sends_to) + std::ssize(route.receives_from);
     const std::int64_t bytes =
         std::max(kGreetingBytes * peers, route.summed * size_of(DType::fp32));
@@ -166,13 +166,13 @@ class NcclTransport final : public Transport {
     };
     for (const int peer : route.sends_to) greet(Message::Direction::send, peer);
     for (const int peer : route.receives_from) greet(Message::Direction::receive, peer);
-    exchange(route.channel, greetings, stream);
-    if (route.summed > 0) sum(route.channel, {scratch.get(), DType::fp32, 1, route.summed}, stream);
+    exchange(route.id, greetings, stream);
+    if (route.summed > 0) sum(route.id, {scratch.get(), DType::fp32, 1, route.summed}, stream);
     stream.synchronize();
   }
 
   int rank_;
-  std::vector<Channel> channels_;  // this rank's own
+  std::vector<OpenRoute> routes_;  // this rank's own
   std::optional<NcclMonitor> monitor_{std::in_place};
 };
 
@@ -206,7 +206,7 @@ std::string nccl_version() {
 }
 
 std::unique_ptr<Transport> open_nccl_transport(ProcessGroup& group, Device& gpu,
-                                               std::span<const ChannelRoute> routes) {
+                                               std::span<const Route> routes) {
   const std::unique_ptr<Stream> stream = gpu.make_stream("warm-up", Priority::high);
   auto transport = std::make_unique<NcclTransport>(group.rank());
   const std::vector<ncclUniqueId> ids = exchange_ids(group, routes);

@@ -11,7 +11,7 @@
 
 namespace stagecraft {
 
-// One side of a transfer of device memory. There are no tags: on one channel, the n-th send to a
+// One side of a transfer of device memory. There are no tags: on one route, the n-th send to a
 // peer meets that peer's n-th receive, and the sizes must be equal.
 struct Message {
   enum class Direction : std::uint8_t { send, receive };
@@ -21,23 +21,24 @@ struct Message {
   std::int64_t bytes;
 };
 
-// One channel, as one of its members sees it.
-struct ChannelRoute {
-  int channel = 0;         // the same on all members, and unlike that of their other channels
+// A set of ranks that trade messages on one stream, as one of them sees it. Under NCCL, each route
+// has its own communicator.
+struct Route {
+  int id = 0;              // the same on all members, and unlike that of their other routes
   std::vector<int> ranks;  // its members, ascending
   // The peers with which this rank will exchange messages, ascending.
   std::vector<int> sends_to;
   std::vector<int> receives_from;
-  // The element count that `sum` will be given, or 0. A channel that sums has all ranks.
+  // The element count that `sum` will be given, or 0. A route that sums has all ranks.
   std::int64_t summed = 0;
 };
 
 // NCCL's thread blocks keep their multiprocessors while they wait for a peer, so they are few.
 inline constexpr int kMessageBlocks = 4;
-inline constexpr int kReductionBlocks = 16;  // of a channel that sums, for all its messages
+inline constexpr int kReductionBlocks = 16;  // of a route that sums, for all its messages
 
 // Moves tensors between ranks. Calls only enqueue, and allocate nothing; a transfer holds its
-// stream until the peer takes part. Each channel is used with one stream, and channels advance
+// stream until the peer takes part. Each route is used with one stream, and routes advance
 // independently, except that NCCL starts a call's work only once that of the call before has
 // started.
 class Transport {
@@ -45,18 +46,18 @@ class Transport {
   virtual ~Transport() = default;
   // The messages advance together, so two ranks may each send first. They must stay alive until
   // the stream has run them.
-  virtual void exchange(int channel, std::span<const Message> messages, Stream& stream) = 0;
-  // Sums an fp32 tensor over the channel's members, in place and in no fixed order.
-  virtual void sum(int channel, const Tensor& values, Stream& stream) = 0;
+  virtual void exchange(int route, std::span<const Message> messages, Stream& stream) = 0;
+  // Sums an fp32 tensor over the route's members, in place and in no fixed order.
+  virtual void sum(int route, const Tensor& values, Stream& stream) = 0;
 };
 
-// All ranks call these together, each with its own channels. A rank opens them one by one, and
+// All ranks call these together, each with its own routes. A rank opens them one by one, and
 // waits at each for the other members, so all lists must follow one order. Every peer is connected
 // on return. An error that NCCL meets in the background ends the job, through std::terminate.
 std::unique_ptr<Transport> open_mpi_transport(ProcessGroup& group, Device& cpu,
-                                              std::span<const ChannelRoute> routes);
+                                              std::span<const Route> routes);
 std::unique_ptr<Transport> open_nccl_transport(ProcessGroup& group, Device& gpu,
-                                               std::span<const ChannelRoute> routes);
+                                               std::span<const Route> routes);
 
 enum class GpuSharing : std::uint8_t { exclusive, shared };
 
@@ -64,7 +65,7 @@ enum class GpuSharing : std::uint8_t { exclusive, shared };
 // GpuSharing::shared, each rank poses as a host of its own, which lets NCCL share a GPU.
 void prepare_nccl_environment(int rank, GpuSharing sharing);
 
-// Of the library that is loaded, such as "NCCL 2.27.7".
+// The version of the library that is loaded, such as "NCCL 2.27.7".
 std::string nccl_version();
 
 }  // namespace stagecraft

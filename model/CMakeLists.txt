@@ -11,6 +11,7 @@ stagecraft_library(model
   layers/embedding.cpp
   layers/half_block.cpp
   layers/head.cpp
+  layers/layer.cpp
   layers/mlp.cpp
   model.cpp
   parameters.cpp

@@ -1,19 +1,22 @@
 #include "model/model.h"
 
-#include "model/layers/layers.h"
-
 namespace stagecraft {
 
-Model::Model(const ModelConfig& config, const MicrobatchShape& shape)
+Layers transformer_layers(const LayerContext& context) {
+  Layers layers;
+  layers.push_back(make_embedding(context));
+  for (std::int64_t block = 0; block < context.config.blocks; ++block) {
+    layers.push_back(make_attention(context, block));
+    layers.push_back(make_mlp(context, block));
+  }
+  layers.push_back(make_head(context, *layers.front()));
+  return layers;
+}
+
+Model::Model(const ModelConfig& config, const MicrobatchShape& shape, const MakeLayers& make_layers)
     : config_(config), shape_(shape) {
   validate(config, shape);
-  const LayerContext context{config_, shape_, buckets_};
-  layers_.push_back(make_embedding(context));
-  for (std::int64_t block = 0; block < config.blocks; ++block) {
-    layers_.push_back(make_attention(context, block));
-    layers_.push_back(make_mlp(context, block));
-  }
-  layers_.push_back(make_head(context, *layers_.front()));
+  layers_ = make_layers({config_, shape_, buckets_});
 }
 
 std::int64_t Model::parameter_count() const {
@@ -27,7 +30,7 @@ std::int64_t Model::parameter_count() const {
 double Model::flops_per_token() const {
   double flops = 0;
   for (const auto& layer : layers_) {
-    for (const Work& pass : layer->work()) flops += pass.flops;
+    for (const Pass pass : {Pass::F, Pass::B, Pass::W}) flops += layer->work(pass).flops;
   }
   return flops / shape_.tokens();
 }

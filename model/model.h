@@ -1,19 +1,22 @@
 #pragma once
 
-#include <memory>
+#include <functional>
 #include <vector>
 
 #include "model/config.h"
-#include "model/layers/layer.h"
+#include "model/layers/layers.h"
 
 namespace stagecraft {
 
-// The whole model as a list of layers: the embedding, two half-blocks for each block, and the head.
-// It is a description, which every rank has in full; it holds no weights and needs no device.
+// The whole model as a list of layers. It is a description, which every rank has in full. It holds
+// no weights and needs no device.
 class Model {
  public:
+  using MakeLayers = std::function<Layers(const LayerContext&)>;
+
   // Throws std::invalid_argument as `validate` does.
-  Model(const ModelConfig& config, const MicrobatchShape& shape);
+  Model(const ModelConfig& config, const MicrobatchShape& shape,
+        const MakeLayers& make_layers = transformer_layers);
 
   const ModelConfig& config() const { return config_; }
   const MicrobatchShape& shape() const { return shape_; }
@@ -21,7 +24,7 @@ class Model {
   const Layer& layer(int index) const { return *layers_[index]; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
 
-  // The shape of what passes between layers.
+  // The shape of the residual stream, which passes between the transformer's layers.
   Tensor residual() const { return {nullptr, shape_.dtype, shape_.tokens(), config_.hidden}; }
   std::int64_t parameter_count() const;
   // Of F, B and W together: 6 for each weight in a product, and 6 L C T for causal attention.
@@ -31,7 +34,7 @@ class Model {
   ModelConfig config_;
   MicrobatchShape shape_;
   std::vector<Bucket> buckets_;
-  std::vector<std::unique_ptr<Layer>> layers_;
+  Layers layers_;
 };
 
 }  // namespace stagecraft

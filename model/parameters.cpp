@@ -1,37 +1,45 @@
 #include "model/parameters.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "kernels/device.h"
 
 namespace stagecraft {
 
+Region Parameter::region_of(int slice) const {
+  if (cut == Cut::columns) return {slice * stored_cols, stored_cols, 0, rows * stored_cols};
+  const std::int64_t first_row = std::min(rows, slice * stored_rows);
+  return {0, cols, first_row * cols, std::min(stored_rows, rows - first_row) * cols};
+}
+
+Parameter Bucket::add(Parameter spec) {
+  const std::int64_t padded_rows = spec.rows + spec.padding_rows;
+  spec.stored_rows = padded_rows / (spec.cut == Cut::rows ? slices_ : 1);
+  spec.stored_cols = spec.cols / (spec.cut == Cut::columns ? slices_ : 1);
+  const std::int64_t stored = spec.stored_rows * spec.stored_cols;
+  if (stored * slices_ != padded_rows * spec.cols || (spec.is_matrix && vector_size() > 0) ||
+      (!parameters_.empty() && spec.trains != trains())) {
+    throw std::logic_error("the parameter " + spec.name + " does not suit its bucket");
+  }
+  spec.offset = size_;
+  size_ += round_up(stored, kAlignment / size_of(DType::bf16));
+  if (spec.is_matrix) matrix_size_ = size_;
+  return parameters_.emplace_back(std::move(spec));
+}
+
 Parameter Bucket::add_matrix(std::string name, std::int64_t rows, std::int64_t cols,
                              float deviation, std::int64_t padding_rows) {
-  if (vector_size() > 0) throw std::logic_error("the matrix " + name + " follows a vector");
-  Parameter added = append({.name = std::move(name),
-                            .rows = rows,
-                            .cols = cols,
-                            .stored_rows = rows + padding_rows,
-                            .initializer = {.deviation = deviation},
-                            .is_matrix = true});
-  matrix_size_ = size_;
-  return added;
+  return add({.name = std::move(name),
+              .rows = rows,
+              .cols = cols,
+              .padding_rows = padding_rows,
+              .initializer = {.deviation = deviation},
+              .is_matrix = true});
 }
 
 Parameter Bucket::add_vector(std::string name, std::int64_t size, float value) {
-  return append({.name = std::move(name),
-                 .rows = 1,
-                 .cols = size,
-                 .stored_rows = 1,
-                 .initializer = {.mean = value}});
-}
-
-Parameter Bucket::append(Parameter parameter) {
-  parameter.offset = size_;
-  size_ += round_up(parameter.stored_rows * parameter.cols, kAlignment / size_of(DType::bf16));
-  parameters_.push_back(parameter);
-  return parameter;
+  return add({.name = std::move(name), .rows = 1, .cols = size, .initializer = {.mean = value}});
 }
 
 }  // namespace stagecraft

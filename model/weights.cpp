@@ -1,5 +1,6 @@
 #include "model/weights.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "model/random.h"
@@ -34,12 +35,32 @@ class RandomWeights final : public WeightSource {
 
 }  // namespace
 
-std::vector<float> WeightSource::read_bucket(const Bucket& bucket) const {
+std::vector<float> WeightSource::read_bucket(const Bucket& bucket, int slice) const {
   std::vector<float> flat(bucket.size());
   for (const Parameter& parameter : bucket.parameters()) {
-    read(parameter, std::span(flat).subspan(parameter.offset, parameter.size()));
+    if (bucket.slices() == 1) {
+      read(parameter, std::span(flat).subspan(parameter.offset, parameter.size()));
+      continue;
+    }
+    std::vector<float> whole(parameter.size());
+    read(parameter, whole);
+    const Region region = parameter.region_of(slice);
+    for (std::int64_t done = 0; done < region.count; done += region.columns) {
+      const std::int64_t row = (region.first + done) / region.columns;
+      std::copy_n(&whole[row * parameter.cols + region.first_column], region.columns,
+                  &flat[parameter.offset + done]);
+    }
   }
   return flat;
+}
+
+void upload_weights(std::span<const float> values, const Tensor& to, Stream& stream) {
+  if (to.size() == 0) return;
+  std::vector<std::uint16_t> rounded(to.dtype == DType::bf16 ? to.size() : 0);
+  std::ranges::transform(values.first(rounded.size()), rounded.begin(), to_bf16);
+  const void* from = rounded.empty() ? static_cast<const void*>(values.data()) : rounded.data();
+  stream.copy(to.data, from, to.bytes(), Copy::host_to_device);
+  stream.synchronize();
 }
 
 std::unique_ptr<WeightSource> random_weights(std::uint64_t seed) {

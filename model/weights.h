@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "kernels/device.h"
 #include "model/parameters.h"
 
 namespace stagecraft {
@@ -15,9 +16,12 @@ class WeightSource {
   // Writes the parameter's rows * cols values, in row-major order.
   virtual void read(const Parameter& parameter, std::span<float> values) const = 0;
 
-  // The bucket as it lies in its flat buffer.
-  std::vector<float> read_bucket(const Bucket& bucket) const;
+  // One slice of the bucket, as it lies in its flat buffer.
+  std::vector<float> read_bucket(const Bucket& bucket, int slice = 0) const;
 };
+
+// Fills `to` from the leading values, rounded to its type. Blocks.
+void upload_weights(std::span<const float> values, const Tensor& to, Stream& stream);
 
 // Each value depends on the seed, its parameter's name and its index alone.
 std::unique_ptr<WeightSource> random_weights(std::uint64_t seed);

@@ -35,11 +35,10 @@ stagecraft_library(runtime
   data/watched_file.cpp
   description/model_choice.cpp
   description/presets.cpp
-  execution/channels.cpp
+  execution/bound_exchange.cpp
   execution/executor.cpp
   execution/kernel_context.cpp
-  execution/optimizer.cpp
-  execution/parameter_store.cpp
+  execution/routes.cpp
   execution/step_buffers.cpp
   execution/step_runner.cpp
   execution/stopwatch.cpp
@@ -53,6 +52,8 @@ stagecraft_library(runtime
   offload/disk_queue.cpp
   offload/drive.cpp
   offload/tiers.cpp
+  optimizer/optimizer.cpp
+  optimizer/parameter_store.cpp
   output/destination.cpp
   output/file_kind.cpp
   output/metrics_file.cpp

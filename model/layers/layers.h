@@ -6,24 +6,24 @@
 #include "model/config.h"
 #include "model/layers/layer.h"
 
-// Each of these adds the parameter buckets that its layer brings to `buckets`.
 namespace stagecraft {
 
 inline constexpr float kWeightDeviation = 0.02F;  // GPT-2's
 
-inline Norm norm_of(const ModelConfig& config) {
-  return config.is_llama() ? Norm::rms : Norm::layer;
-}
-
 struct LayerContext {
   const ModelConfig& config;
   const MicrobatchShape& shape;
-  std::vector<Bucket>& buckets;
+  std::vector<Bucket>& buckets;  // the model's, to which a layer adds its own
 };
+
+using Layers = std::vector<std::unique_ptr<Layer>>;
 
 std::unique_ptr<Layer> make_embedding(const LayerContext& context);
 std::unique_ptr<Layer> make_attention(const LayerContext& context, std::int64_t block);
 std::unique_ptr<Layer> make_mlp(const LayerContext& context, std::int64_t block);
 std::unique_ptr<Layer> make_head(const LayerContext& context, const Layer& embedding);
+
+// The embedding, an attention and an MLP half-block for each block, and the head.
+Layers transformer_layers(const LayerContext& context);
 
 }  // namespace stagecraft

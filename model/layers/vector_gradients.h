@@ -4,8 +4,9 @@
 
 namespace stagecraft {
 
-// The gradients of norms and biases fall out of B's kernels, but only W may accumulate. So B leaves
-// them in one small tensor, laid out as the bucket's vectors are, and W adds that in one launch.
+// The gradients of norms and biases are by-products of B's kernels, but only W may accumulate. So B
+// leaves them in one small tensor, laid out as the bucket's vectors are, and W adds that in one
+// launch.
 class VectorGradients {
  public:
   VectorGradients() = default;
@@ -18,17 +19,25 @@ class VectorGradients {
     has_gaps_ = filled < bucket.vector_size();
   }
 
-  // Before B writes any.
+  int tensor() const { return tensor_; }
+
+  // Call this before B writes any of the gradients.
   void prepare(const LayerCall& call) const {
-    if (has_gaps_) call.stream.zero(call.tensors[tensor_].data, call.tensors[tensor_].bytes());
+    if (has_gaps_) call.stream.zero(call[tensor_].data, call[tensor_].bytes());
   }
 
   Tensor of(const Parameter& vector, const LayerCall& call) const {
-    return vector.in(call.tensors[tensor_], start_);
+    return vector.in(call[tensor_], start_);
+  }
+
+  // The gradient of a bias that was added to a tensor whose gradient is `d_out`, if there is a
+  // bias.
+  void sum_columns(const Parameter& bias, const Tensor& d_out, const LayerCall& call) const {
+    if (bias.size() > 0) call.ops.run(ColumnSums{.sums = of(bias, call), .x = d_out});
   }
 
   void add_to(const Tensor& bucket_gradient, const LayerCall& call) const {
-    const Tensor& pending = call.tensors[tensor_];
+    const Tensor& pending = call[tensor_];
     const Tensor sum = bucket_gradient.element_range(start_, pending.size());
     call.ops.run(Add{.out = sum, .a = sum, .b = pending});
   }

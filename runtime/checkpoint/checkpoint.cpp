@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace stagecraft {
@@ -16,13 +17,16 @@ MappedFile map_or_blame(const std::filesystem::path& path) {
   return MappedFile(path.string());
 }
 
+Region whole_of(const Parameter& parameter) { return {0, parameter.cols, 0, parameter.size()}; }
+
 }  // namespace
 
 Checkpoint::Checkpoint(std::filesystem::path folder) : folder_(std::move(folder)) {
   const MappedFile text = map_or_blame(folder_ / kManifestName);
   manifest_ = parse_manifest(text.bytes(), text.path());
   for (const ShardFile& file : manifest_.files) {
-    for (const Piece& piece : file.pieces) sources_[piece.tensor][piece.first] = {&file, &piece};
+    for (const Piece& piece : file.pieces)
+      sources_[piece.tensor][piece.columns][piece.first] = {&file, &piece};
   }
 }
 
@@ -45,25 +49,46 @@ const Checkpoint::OpenFile& Checkpoint::open(const ShardFile& file) const {
       .first->second;
 }
 
-void Checkpoint::visit(const std::string& tensor, std::int64_t first, std::int64_t count,
-                       const Visitor& visitor) const {
+void Checkpoint::visit_strip(const std::string& tensor, const Strip& strip, std::int64_t first,
+                             std::int64_t end, const Visitor& visitor) const {
   std::int64_t next = first;
-  const std::int64_t end = first + count;
-  if (const auto listed = sources_.find(tensor); listed != sources_.end()) {
-    for (const auto& [start, source] : listed->second) {
-      const std::int64_t stop = std::min(end, start + source.piece->count);
-      if (start > next || stop <= next) continue;
-      const std::map<std::string, StoredTensor>& stored = open(*source.file).tensors;
-      const auto found = stored.find(tensor);
-      if (found == stored.end() || std::ssize(found->second.bytes) != source.piece->count * kFloat)
-        break;
-      visitor(source, found->second.bytes, next - start, stop - start);
-      next = stop;
-    }
+  for (const auto& [start, source] : strip) {
+    const std::int64_t stop = std::min(end, start + source.piece->count);
+    if (start > next || stop <= next) continue;
+    const std::map<std::string, StoredTensor>& stored = open(*source.file).tensors;
+    const auto found = stored.find(tensor);
+    if (found == stored.end() || std::ssize(found->second.bytes) != source.piece->count * kFloat)
+      break;
+    visitor(source, found->second.bytes, next - start, stop - start);
+    next = stop;
   }
   if (next < end) {
     throw DamagedCheckpoint(
         fmt::format("'{}' lacks element {} of {}", folder_.string(), next, tensor));
+  }
+}
+
+void Checkpoint::visit(const std::string& tensor, std::int64_t width, const Region& region,
+                       const Visitor& visitor) const {
+  const std::int64_t end = region.first + region.count;
+  const auto listed = sources_.find(tensor);
+  if (listed == sources_.end()) return visit_strip(tensor, {}, region.first, end, visitor);
+  std::int64_t next = region.first_column;
+  const std::int64_t end_column = region.first_column + region.columns;
+  for (const auto& [stored, strip] : listed->second) {
+    const auto [first_column, columns] = stored.in(width);
+    if (next >= end_column || first_column > next || first_column + columns <= next ||
+        first_column + columns > width)
+      continue;
+    if (first_column == region.first_column && columns == region.columns)
+      return visit_strip(tensor, strip, region.first, end, visitor);
+    visit_strip(tensor, strip, region.first / region.columns * columns,
+                ceil_div(end, region.columns) * columns, visitor);
+    next = first_column + columns;
+  }
+  if (next < end_column) {
+    throw DamagedCheckpoint(
+        fmt::format("'{}' lacks column {} of {}", folder_.string(), next, tensor));
   }
 }
 
@@ -75,8 +100,8 @@ void Checkpoint::verify_assets() const {
   }
 }
 
-std::int64_t Checkpoint::verify(const std::string& tensor, std::int64_t from,
-                                std::int64_t count) const {
+std::int64_t Checkpoint::verify(const std::string& tensor, std::int64_t width,
+                                const Region& region) const {
   std::int64_t checked = 0;
   const Visitor check = [&](const Source& source, std::string_view bytes, std::int64_t first,
                             std::int64_t end) {
@@ -91,53 +116,64 @@ std::int64_t Checkpoint::verify(const std::string& tensor, std::int64_t from,
                                           (folder_ / source.file->name).string()));
     }
   };
-  visit(tensor, from, count, check);
+  visit(tensor, width, region, check);
   return checked;
 }
 
 std::int64_t Checkpoint::verify(const Parameter& parameter) const {
-  return verify(parameter.name, 0, parameter.size());
+  return verify(parameter.name, parameter.cols, whole_of(parameter));
 }
 
 std::int64_t Checkpoint::verify(const Model& model, const Plan& plan, int rank) const {
   std::int64_t checked = 0;
-  for (std::size_t group = 0; group < plan.sharing.size(); ++group) {
-    if (plan.sharing[group].shard_of(rank) == nullptr) continue;
-    for (const Parameter& parameter : model.buckets()[group].parameters()) {
+  for (int bucket = 0; bucket < plan.buckets(); ++bucket) {
+    if (plan.sharding_of(bucket, rank).shard_of(rank) == nullptr) continue;
+    for (const Parameter& parameter : model.buckets()[bucket].parameters())
       checked += verify(parameter);
-    }
   }
   for (const ShardPiece& piece : shard_pieces(model, plan, rank)) {
-    for (const char* suffix : std::span(kStateSuffixes).subspan(1)) {
-      checked += verify(piece.parameter.name + suffix, piece.first, piece.count);
-    }
+    if (piece.moment >= 0) checked += verify(piece.tensor(), piece.parameter.cols, piece.region);
   }
   return checked;
 }
 
-void Checkpoint::read(const Parameter& parameter, std::span<float> values) const {
-  visit(parameter.name, 0, parameter.size(),
+// Copies each stored row's overlap with the region.
+void Checkpoint::read(const std::string& tensor, std::int64_t width, const Region& region,
+                      std::span<float> values) const {
+  visit(tensor, width, region,
         [&](const Source& source, std::string_view bytes, std::int64_t first, std::int64_t end) {
-          std::memcpy(&values[source.piece->first + first], bytes.data() + first * kFloat,
-                      (end - first) * kFloat);
+          const auto [first_column, columns] = source.piece->columns.in(width);
+          for (std::int64_t next = first; next < end;) {
+            const std::int64_t row = (source.piece->first + next) / columns;
+            const std::int64_t column = (source.piece->first + next) % columns;
+            const std::int64_t count = std::min(end - next, columns - column);
+            // These count among the region's elements.
+            const std::int64_t row_start = row * region.columns - region.first;
+            const std::int64_t start = row_start + first_column + column - region.first_column;
+            const std::int64_t from = std::max({start, row_start, std::int64_t{0}});
+            const std::int64_t to =
+                std::min({start + count, row_start + region.columns, region.count});
+            if (from < to)
+              std::memcpy(&values[from], &bytes[(next + from - start) * kFloat],
+                          (to - from) * kFloat);
+            next += count;
+          }
         });
+}
+
+void Checkpoint::read(const Parameter& parameter, std::span<float> values) const {
+  read(parameter.name, parameter.cols, whole_of(parameter), values);
 }
 
 void Checkpoint::restore_moments(const Model& model, const Plan& plan, int rank,
                                  const ParameterStore& store, Stream& stream) const {
+  std::vector<float> values;
   for (const ShardPiece& piece : shard_pieces(model, plan, rank)) {
-    for (std::size_t state = 1; state < kStateSuffixes.size(); ++state) {
-      auto* to = piece.in(store)[state].as<float>();
-      visit(piece.parameter.name + kStateSuffixes[state], piece.first, piece.count,
-            [&](const Source& /*source*/, std::string_view bytes, std::int64_t first,
-                std::int64_t end) {
-              stream.copy(to, bytes.data() + first * kFloat, (end - first) * kFloat,
-                          Copy::host_to_device);
-              to += end - first;
-            });
-    }
+    if (piece.moment < 0) continue;
+    values.resize(piece.region.count);
+    read(piece.tensor(), piece.parameter.cols, piece.region, values);
+    upload_weights(values, piece.in(store), stream);
   }
-  stream.synchronize();
 }
 
 }  // namespace stagecraft

@@ -7,6 +7,7 @@
 
 #include "model/files/safetensors.h"
 #include "model/weights.h"
+#include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/shard_pieces.h"
 
 namespace stagecraft {
@@ -25,7 +26,7 @@ class Checkpoint final : public WeightSource {
   // Checks all that the rank will read, and returns how many bytes that took. Call it before `read`
   // or `restore_moments`.
   std::int64_t verify(const Model& model, const Plan& plan, int rank) const;
-  // Or only one parameter's weights.
+  // The same for one parameter's weights.
   std::int64_t verify(const Parameter& parameter) const;
   void read(const Parameter& parameter, std::span<float> values) const override;
   // Blocks.
@@ -41,18 +42,27 @@ class Checkpoint final : public WeightSource {
     const ShardFile* file;
     const Piece* piece;
   };
+  // A column-cut tensor is stored as several narrower matrices. Any other is one strip.
+  using Strip = std::map<std::int64_t, Source>;  // by first element
   // Elements `first` up to `end` of a piece, all of whose bytes are given.
   using Visitor = std::function<void(const Source&, std::string_view bytes, std::int64_t first,
                                      std::int64_t end)>;
 
-  std::int64_t verify(const std::string& tensor, std::int64_t from, std::int64_t count) const;
-  const OpenFile& open(const ShardFile& file) const;
-  void visit(const std::string& tensor, std::int64_t first, std::int64_t count,
+  // `width` is the whole tensor's.
+  std::int64_t verify(const std::string& tensor, std::int64_t width, const Region& region) const;
+  void read(const std::string& tensor, std::int64_t width, const Region& region,
+            std::span<float> values) const;
+  // Visits the stored elements that cover the region. Where the stored columns are not the
+  // region's, these are whole rows.
+  void visit(const std::string& tensor, std::int64_t width, const Region& region,
              const Visitor& visitor) const;
+  void visit_strip(const std::string& tensor, const Strip& strip, std::int64_t first,
+                   std::int64_t end, const Visitor& visitor) const;
+  const OpenFile& open(const ShardFile& file) const;
 
   std::filesystem::path folder_;
   Manifest manifest_;
-  std::map<std::string, std::map<std::int64_t, Source>> sources_;  // by tensor and first element
+  std::map<std::string, std::map<Piece::Columns, Strip>> sources_;  // by tensor
   mutable std::map<std::string, OpenFile> open_files_;
 };
 

@@ -1,43 +1,46 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 #include <vector>
 
-#include "runtime/checkpoint/manifest.h"
-#include "runtime/execution/parameter_store.h"
+#include "runtime/optimizer/parameter_store.h"
+#include "runtime/optimizer/spec.h"
 
 namespace stagecraft {
 
-// Where a parameter and a rank's shard of its bucket overlap.
+// The part of a parameter, or of one of its moments, that lies in a rank's shard of its bucket.
 struct ShardPiece {
   const Parameter& parameter;
   int bucket;
-  std::int64_t first;  // among the parameter's elements
-  std::int64_t count;
-  std::int64_t offset;  // among the shard's
+  int moment;           // -1 for the weights
+  Region region;        // of the whole tensor
+  std::int64_t offset;  // among the shard's elements
 
-  // The weights and the two moments, as kStateSuffixes has them.
-  std::array<Tensor, 3> in(const ParameterStore& store) const {
-    const ParameterStore::State& held = store.bucket(bucket);
-    return {held.master.element_range(offset, count),
-            held.first_moment.element_range(offset, count),
-            held.second_moment.element_range(offset, count)};
+  std::string tensor() const { return parameter.name + (moment < 0 ? "" : kAdamW.moments[moment]); }
+
+  Tensor in(const ParameterStore& store) const {
+    const ParameterStore::State& state = store.bucket(bucket);
+    return (moment < 0 ? state.master : state.moments[moment]).element_range(offset, region.count);
   }
 };
 
-// Over all ranks, these cover each parameter once.
+// Over all ranks, these cover each tensor once.
 inline std::vector<ShardPiece> shard_pieces(const Model& model, const Plan& plan, int rank) {
   std::vector<ShardPiece> pieces;
-  for (int bucket = 0; bucket < std::ssize(plan.sharing); ++bucket) {
-    const Sharing::Shard* shard = plan.sharing[bucket].shard_of(rank);
+  for (int bucket = 0; bucket < plan.buckets(); ++bucket) {
+    const Sharding::Shard* shard = plan.sharding_of(bucket, rank).shard_of(rank);
     if (shard == nullptr) continue;
     for (const Parameter& parameter : model.buckets()[bucket].parameters()) {
+      Region region = parameter.region_of(plan.slice_of(bucket, rank));
       const std::int64_t begin = std::max(parameter.offset, shard->first);
       const std::int64_t end =
-          std::min(parameter.offset + parameter.size(), shard->first + shard->count);
-      if (begin < end)
-        pieces.push_back(
-            {parameter, bucket, begin - parameter.offset, end - begin, begin - shard->first});
+          std::min(parameter.offset + region.count, shard->first + shard->count);
+      if (begin >= end) continue;
+      region.first += begin - parameter.offset;
+      region.count = end - begin;
+      for (int moment = -1; moment < std::ssize(kAdamW.moments); ++moment)
+        pieces.push_back({parameter, bucket, moment, region, begin - shard->first});
     }
   }
   return pieces;

@@ -12,9 +12,9 @@ constexpr std::int64_t kFloat = sizeof(float);
 
 std::vector<std::int64_t> stored_shape(const ShardPiece& piece) {
   const Parameter& parameter = piece.parameter;
-  if (parameter.is_matrix && piece.count == parameter.size())
+  if (parameter.is_matrix && piece.region.count == parameter.size())
     return {parameter.rows, parameter.cols};
-  return {piece.count};
+  return {piece.region.count};
 }
 
 }  // namespace
@@ -22,29 +22,24 @@ std::vector<std::int64_t> stored_shape(const ShardPiece& piece) {
 Snapshot::Snapshot(Device& device, const Model& model, const Plan& plan, int rank)
     : file_name_(fmt::format("rank-{:05}.safetensors", rank)),
       pieces_(shard_pieces(model, plan, rank)) {
-  for (const ShardPiece& piece : pieces_)
-    bytes_ += piece.count * kFloat * std::ssize(kStateSuffixes);
+  for (const ShardPiece& piece : pieces_) bytes_ += piece.region.count * kFloat;
   data_ = device.allocate(std::max<std::int64_t>(bytes_, 1), Memory::pinned_host);
 }
 
 void Snapshot::take(const ParameterStore& store, Stream& stream) {
   std::byte* next = data_.get();
   for (const ShardPiece& piece : pieces_) {
-    for (const Tensor& state : piece.in(store)) {
-      stream.copy(next, state.data, state.bytes(), Copy::device_to_host);
-      next += state.bytes();
-    }
+    const Tensor state = piece.in(store);
+    stream.copy(next, state.data, state.bytes(), Copy::device_to_host);
+    next += state.bytes();
   }
   stream.synchronize();
 }
 
 std::string Snapshot::header() const {
   std::vector<PlannedTensor> tensors;
-  for (const ShardPiece& piece : pieces_) {
-    for (const char* suffix : kStateSuffixes) {
-      tensors.push_back({piece.parameter.name + suffix, stored_shape(piece)});
-    }
-  }
+  tensors.reserve(pieces_.size());
+  for (const ShardPiece& piece : pieces_) tensors.push_back({piece.tensor(), stored_shape(piece)});
   return safetensors_header(tensors, DType::fp32);
 }
 
@@ -57,14 +52,14 @@ ShardFile Snapshot::write(const std::filesystem::path& folder) const {
       .name = file_name_, .bytes = std::ssize(head) + bytes_, .header_checksum = checksum_of(head)};
   std::string_view rest = data;
   for (const ShardPiece& piece : pieces_) {
-    for (const char* suffix : kStateSuffixes) {
-      Piece& listed =
-          file.pieces.emplace_back(Piece{piece.parameter.name + suffix, piece.first, piece.count});
-      for (std::int64_t done = 0; done < piece.count; done += kChecksumElements) {
-        const std::int64_t bytes = std::min(kChecksumElements, piece.count - done) * kFloat;
-        listed.checksums.push_back(checksum_of(rest.substr(0, bytes)));
-        rest.remove_prefix(bytes);
-      }
+    const Region& region = piece.region;
+    Piece& listed = file.pieces.emplace_back(Piece{piece.tensor(), region.first, region.count});
+    if (region.columns < piece.parameter.cols)
+      listed.columns = {region.first_column, region.columns};
+    for (std::int64_t done = 0; done < region.count; done += kChecksumElements) {
+      const std::int64_t bytes = std::min(kChecksumElements, region.count - done) * kFloat;
+      listed.checksums.push_back(checksum_of(rest.substr(0, bytes)));
+      rest.remove_prefix(bytes);
     }
   }
   return file;

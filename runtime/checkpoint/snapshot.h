@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/shard_pieces.h"
 
 namespace stagecraft {

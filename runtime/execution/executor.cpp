@@ -3,13 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace stagecraft {
 
 Executor::Executor(const Plan& plan, int rank, RankResources resources, Timed timed)
     : plan_(plan),
       program_(plan.program_of(rank)),
-      replica_(rank / plan.mesh.pipeline),
+      rank_(rank),
       resources_(std::move(resources)),
       stopwatch_(resources_.device, program_, timed) {
   bindings_.reserve(program_.instructions.size());
@@ -30,26 +31,38 @@ Executor::Binding Executor::bind(const Instruction& instruction) const {
     return binding;
   }
   if (instruction.awaited) binding.done = resources_.device.make_event(Timing::off);
-  if (instruction.stream == kHostStream) return binding;
+  if (const auto ops = resources_.ops.find(instruction.stream); ops != resources_.ops.end())
+    binding.ops = ops->second;
+  if (instruction.action == Action::exchange) binding.exchange = bind_exchange(instruction);
+  if (instruction.column < 0) return binding;
 
-  const Tensor residual = resources_.model.residual();
-  if (instruction.peer >= 0) {
-    binding.message = {.direction = instruction.action == Action::send
-                                        ? Message::Direction::send
-                                        : Message::Direction::receive,
-                       .peer = replica_ * plan_.mesh.pipeline + instruction.peer,
-                       .data = resources_.arena + instruction.operands[0],
-                       .bytes = residual.bytes()};
-    return binding;
-  }
-  for (std::size_t index = 0; index < instruction.operands.size(); ++index) {
-    Tensor& operand = binding.operands.emplace_back();
+  const std::vector<TensorSpec>& specs = resources_.model.layer(instruction.layer).tensors();
+  binding.operands.resize(specs.size());
+  for (std::size_t index = 0; index < specs.size(); ++index) {
     if (instruction.operands[index] == kAbsent) continue;
-    const std::vector<TensorSpec>& specs = resources_.model.layer(instruction.layer).tensors();
-    operand = index < kFirstTensor ? residual : specs[index - kFirstTensor].shape;
-    operand.data = resources_.arena + instruction.operands[index];
+    binding.operands[index] = specs[index].shape;
+    binding.operands[index].data = resources_.arena + instruction.operands[index];
   }
   return binding;
+}
+
+BoundExchange Executor::bind_exchange(const Instruction& instruction) const {
+  DType dtype = DType::fp32;
+  if (instruction.segments != 0) {
+    const Layer& layer = resources_.model.layer(instruction.layer);
+    const Segment& segment = layer.segments()[std::countr_zero(instruction.segments)];
+    dtype = layer.tensors()[segment.reads[0]].shape.dtype;
+  }
+  const auto resolve = [&](const Exchange::Address& address) {
+    using Space = Exchange::Space;
+    if (address.space == Space::arena) return resources_.arena + address.offset;
+    if (address.space == Space::staging) return resources_.store.staging() + address.offset;
+    const ParameterStore::State& state = resources_.store.bucket(instruction.bucket);
+    const Tensor& whole =
+        address.space == Space::weights ? state.weights : state.gradients.at(address.layer);
+    return whole.as<std::byte>() + address.offset;
+  };
+  return {exchange_of(plan_, rank_, instruction), dtype, resolve};
 }
 
 void Executor::enqueue(Phase phase, const StepInput& input) {
@@ -97,8 +110,8 @@ std::optional<Activity> Executor::activity() const {
     const Instruction& awaited = program_.instructions[earlier];
     what += (earlier == next.waits[0] ? ", for " : " and ") + label_of(awaited);
     if (awaited.peer < 0) continue;
-    what += awaited.action == Action::send ? " to rank " : " from rank ";
-    what += std::to_string(bindings_[earlier].message.peer);
+    what += awaited.collective == Collective::send ? " to rank " : " from rank ";
+    what += std::to_string(plan_.mesh.peer(rank_, Axis::pipeline, awaited.peer));
   }
   return Activity{what, true, position->spans_passed};
 }
@@ -106,12 +119,10 @@ std::optional<Activity> Executor::activity() const {
 void Executor::enqueue(const Instruction& instruction, const Binding& binding,
                        const StepInput& input) const {
   Stream& stream = *binding.stream;
-  Ops& ops =
-      instruction.stream == kComputeStream ? resources_.compute_ops : resources_.reduction_ops;
   const StepBuffers& buffers = resources_.buffers;
-  const Optimizer& optimizer = resources_.optimizer;
-  const auto run_layer = [&](void (Layer::*pass)(const LayerCall&) const) {
-    (resources_.model.layer(instruction.layer).*pass)(layer_call(instruction, binding));
+  const auto update = [&](const Tensor& squared_norm) {
+    update_shard(resources_.store.bucket(instruction.bucket), input.settings, input.update,
+                 squared_norm, *binding.ops);
   };
 
   switch (instruction.action) {
@@ -123,58 +134,47 @@ void Executor::enqueue(const Instruction& instruction, const Binding& binding,
       buffers.clear(stream);
       if (plan_.purpose == Purpose::train) resources_.store.clear_gradients(stream);
       return;
+    case Action::forward:
     case Action::recompute:
+    case Action::backward_input:
+    case Action::backward_weight:
+    case Action::evaluate:
       return resources_.model.layer(instruction.layer)
-          .recompute(layer_call(instruction, binding), resources_.recompute);
-    case Action::forward: return run_layer(&Layer::forward);
-    case Action::backward_input: return run_layer(&Layer::backward_input);
-    case Action::backward_weight: return run_layer(&Layer::backward_weight);
-    case Action::evaluate: return run_layer(&Layer::evaluate);
-    case Action::send:
-    case Action::receive: return exchange(instruction, {&binding.message, 1}, stream);
+          .run(instruction.segments,
+               {.ops = *binding.ops,
+                .stream = stream,
+                .tensors = binding.operands,
+                .buckets = resources_.store.held_by(instruction.layer),
+                .batch = buffers.microbatch(instruction.op.microbatch),
+                .recomputing = instruction.action == Action::recompute ? resources_.recompute
+                                                                       : Recompute::none});
+    case Action::exchange: return enqueue_exchange(instruction, binding, input);
     case Action::store:
     case Action::load: return resources_.host->enqueue(instruction, resources_.arena, stream);
-    case Action::reduce:
-      exchange(instruction, optimizer.gradient_messages(instruction.bucket), stream);
-      return optimizer.reduce(instruction.bucket, buffers.squares(), ops);
     case Action::sum_totals:
       if (resources_.transport == nullptr) return;
       return resources_.transport->sum(instruction.stream, buffers.totals(), stream);
-    case Action::publish: return buffers.publish(ops, stream);
-    case Action::guess:
-      if (input.guesses)
-        optimizer.update(instruction.bucket, input.settings, input.update, {}, ops);
+    case Action::take_norm: return buffers.take_norm(*binding.ops, stream);
+    case Action::speculative_update:
+      if (input.speculates) update({});
       return;
-    case Action::update:
-      return optimizer.update(instruction.bucket, input.settings, input.update,
-                              buffers.squared_norm(), ops);
-    case Action::share:
-      if (plan_.sync == OptimizerSync::post_validate &&
-          (instruction.phase == Phase::body ? !input.guesses : input.guess_stands)) {
-        return;  // the weights have not changed
-      }
-      return exchange(instruction, optimizer.weight_messages(instruction.bucket), stream);
+    case Action::update: return update(buffers.squared_norm());
     case Action::finish: return;
   }
 }
 
-LayerCall Executor::layer_call(const Instruction& instruction, const Binding& binding) const {
-  const std::span<const Tensor> operands = binding.operands;
-  return {.ops = resources_.compute_ops,
-          .stream = *binding.stream,
-          .x = operands[kX],
-          .y = operands[kY],
-          .d_x = operands[kDX],
-          .d_y = operands[kDY],
-          .tensors = operands.subspan(kFirstTensor),
-          .buckets = resources_.store.held_by(instruction.layer),
-          .batch = resources_.buffers.microbatch(instruction.op.microbatch)};
-}
-
-void Executor::exchange(const Instruction& instruction, std::span<const Message> messages,
-                        Stream& stream) const {
-  if (messages.empty()) return;
-  resources_.transport->exchange(instruction.stream, messages, stream);
+void Executor::enqueue_exchange(const Instruction& instruction, const Binding& binding,
+                                const StepInput& input) const {
+  // Under post-validation, weights are gathered only after an update that changed them.
+  const bool gathers_weights = instruction.bucket >= 0 && !instruction.reduces_gradients();
+  if (gathers_weights && plan_.sync == OptimizerSync::post_validate &&
+      (instruction.phase == Phase::body ? !input.speculates : input.speculation_held)) {
+    return;
+  }
+  binding.exchange.enqueue(resources_.transport, instruction.stream, *binding.stream, binding.ops);
+  if (!instruction.reduces_gradients()) return;
+  square_gradient(resources_.store.bucket(instruction.bucket), resources_.buffers.squares(),
+                  *binding.ops);
 }
 
 }  // namespace stagecraft

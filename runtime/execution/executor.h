@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "comm/transport.h"
-#include "runtime/execution/optimizer.h"
+#include "runtime/execution/bound_exchange.h"
 #include "runtime/execution/step_buffers.h"
 #include "runtime/execution/stopwatch.h"
 #include "runtime/faults/diagnosis.h"
 #include "runtime/offload/disk_queue.h"
 #include "runtime/offload/host_pool.h"
+#include "runtime/optimizer/optimizer.h"
 
 namespace stagecraft {
 
@@ -21,14 +22,12 @@ struct RankResources {
   Recompute recompute;
   Device& device;
   std::map<int, Stream*> streams;  // by the plan's numbers
-  Ops& compute_ops;
-  Ops& reduction_ops;
-  Transport* transport;  // null in a job of one rank
+  std::map<int, Ops*> ops;         // for those of the streams that run kernels
+  Transport* transport;            // null in a job of one rank
   const ParameterStore& store;
-  const Optimizer& optimizer;
   const StepBuffers& buffers;
   std::byte* arena;
-  const HostPool* host;  // these two are null where nothing goes there
+  const HostPool* host;  // null if nothing is offloaded there, as is `disk`
   DiskQueue* disk;
 };
 
@@ -36,9 +35,10 @@ struct StepInput {
   const Batch* batch = nullptr;
   AdamWSettings settings;
   std::int64_t update = 1;  // how many updates there will have been, with this one
-  // Under post-validation: whether the body guesses the next weights, and whether that was right.
-  bool guesses = false;
-  bool guess_stands = false;
+  // Under post-validation: whether the body makes a speculative update, and whether the norm check
+  // then found it right.
+  bool speculates = false;
+  bool speculation_held = false;
 };
 
 // Enqueues one rank's program, and knows no schedule by name. Addresses and events are settled at
@@ -54,28 +54,29 @@ class Executor {
 
  private:
   struct Binding {
-    Stream* stream = nullptr;      // null for a job of the disk's
+    Stream* stream = nullptr;  // null for a copy to or from the disk
+    Ops* ops = nullptr;
     std::unique_ptr<Event> done;   // if another stream waits for the instruction
-    std::vector<Tensor> operands;  // of a layer's step
-    Message message = {};          // of a transfer
+    std::vector<Tensor> operands;  // a layer's tensors
+    BoundExchange exchange;
     std::unique_ptr<DiskQueue::Job> job;
   };
 
   Binding bind(const Instruction& instruction) const;
+  BoundExchange bind_exchange(const Instruction& instruction) const;
   void wait_for(int earlier, Stream& stream);
   void enqueue(const Instruction& instruction, const Binding& binding,
                const StepInput& input) const;
-  LayerCall layer_call(const Instruction& instruction, const Binding& binding) const;
-  void exchange(const Instruction& instruction, std::span<const Message> messages,
-                Stream& stream) const;
+  void enqueue_exchange(const Instruction& instruction, const Binding& binding,
+                        const StepInput& input) const;
 
   const Plan& plan_;
   const Program& program_;
-  int replica_;
+  int rank_;
   RankResources resources_;
   std::vector<Binding> bindings_;  // by instruction
   Stopwatch stopwatch_;
-  std::atomic<int> awaited_job_ = -1;  // an instruction
+  std::atomic<int> awaited_job_ = -1;  // the disk copy that the scheduler thread is waiting for
 };
 
 }  // namespace stagecraft

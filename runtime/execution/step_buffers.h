@@ -7,48 +7,49 @@
 namespace stagecraft {
 
 struct StepTotals {
-  double loss_sum = 0;  // over all replicas' tokens
+  double loss_sum = 0;  // over all pipelines' tokens
   double gradient_norm = 0;
 };
 
 // What goes into a step and comes out of it: the batch, and the totals.
 //
-// The totals are one vector with a place for each block's squared gradients and each microbatch's
-// loss. One rank writes each place and the rest leave it zero, so summing the vector over the ranks
-// is exact in any order, and every rank then adds up the same numbers in the same order.
+// The totals are one vector with a place for each norm tile's squared gradients and each
+// microbatch's loss. One rank writes each place and the rest leave it zero, so summing the vector
+// over the ranks is exact in any order, and every rank then adds up the same numbers in the same
+// order.
 class StepBuffers {
  public:
-  StepBuffers(Device& device, const BatchShape& shape, std::int64_t blocks, int replica);
-  static std::int64_t bytes_for(const BatchShape& shape, std::int64_t blocks);
-  static std::int64_t total_count(const BatchShape& shape, std::int64_t blocks);  // of `totals`
+  StepBuffers(Device& device, const BatchShape& shape, std::int64_t norm_tiles, int pipeline);
+  static std::int64_t bytes_for(const BatchShape& shape, std::int64_t norm_tiles);
+  static std::int64_t total_count(const BatchShape& shape, std::int64_t norm_tiles);  // of `totals`
 
   void upload(const Batch& batch, Stream& stream) const;
   void clear(Stream& stream) const { stream.zero(results_.data, results_.bytes()); }
   Microbatch microbatch(int index) const;
 
   Tensor totals() const { return results_.element_range(0, results_.size() - 1); }
-  Tensor squares() const { return results_.element_range(0, blocks_); }
+  Tensor squares() const { return results_.element_range(0, norm_tiles_); }
   Tensor squared_norm() const { return results_.element_range(results_.size() - 1, 1); }
 
   // Once the totals are summed over the ranks: takes the norm, and copies to the host.
-  void publish(Ops& ops, Stream& stream) const;
-  // Once that has run.
-  StepTotals published() const;
+  void take_norm(Ops& ops, Stream& stream) const;
+  // Call this once that has run.
+  StepTotals totals_on_host() const;
 
   std::int64_t bytes() const { return slab_.bytes(); }
 
  private:
   Tensor losses_and_norm() const {
-    return results_.element_range(blocks_, results_.size() - blocks_);
+    return results_.element_range(norm_tiles_, results_.size() - norm_tiles_);
   }
 
   BatchShape shape_;
-  std::int64_t blocks_;
-  int replica_;
+  std::int64_t norm_tiles_;
+  int pipeline_;
   Slab slab_;
   Tensor inputs_;
-  Tensor results_;  // the blocks' squares, the microbatches' losses, and the squared norm
-  Buffer published_;
+  Tensor results_;  // the tiles' squares, the microbatches' losses, and the squared norm
+  Buffer on_host_;
 };
 
 }  // namespace stagecraft

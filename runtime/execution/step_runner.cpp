@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "comm/gather.h"
-#include "runtime/execution/channels.h"
+#include "runtime/execution/routes.h"
 
 namespace stagecraft {
 namespace {
@@ -25,7 +25,7 @@ void require_one_order(ProcessGroup& group, const Plan& plan) {
 }  // namespace
 
 BatchShape batch_shape_of(const Model& model, const Plan& plan) {
-  return {model.shape(), plan.microbatches, plan.mesh.data};
+  return {model.shape(), plan.microbatches, plan.mesh.pipelines()};
 }
 
 std::int64_t planned_bytes(const Model& model, const Layout& layout, int rank) {
@@ -37,17 +37,16 @@ StepRunner::DeviceMemory::DeviceMemory(Device& device, const Model& model, const
                                        const RankMemory& sizes, int rank)
     : arena(device, sizes.activations + sizes.overhang),
       store(device, model, plan, sizes, arena.data(), rank),
-      optimizer(device, model, plan, sizes, store, rank),
-      buffers(device, batch_shape_of(model, plan), plan.norm_tiles, rank / plan.mesh.pipeline) {}
+      buffers(device, batch_shape_of(model, plan), plan.norm_tiles, plan.mesh.pipeline_of(rank)) {}
 
 StepRunner::StepRunner(ProcessGroup& group, KernelContext& kernels, const Model& model,
                        const Layout& layout, const WeightSource& weights, Timed timed,
                        const Drives* drives)
     : kernels_(kernels), timed_(timed), scheduler_([this] {
         kernels_.device().attach_thread();
-        for (const Phase phase : {Phase::prefix, Phase::body, Phase::verdict, Phase::commit}) {
-          if (errand_.first <= phase && phase <= errand_.last)
-            errand_.executor->enqueue(phase, input_);
+        for (const Phase phase : {Phase::prefix, Phase::body, Phase::norm_check, Phase::commit}) {
+          if (phases_.first <= phase && phase <= phases_.last)
+            phases_.executor->enqueue(phase, input_);
         }
       }) {
   const int rank = group.rank();
@@ -61,7 +60,7 @@ StepRunner::StepRunner(ProcessGroup& group, KernelContext& kernels, const Model&
   require_memory(group, kernels.compute(), planned_bytes(model, layout, rank));
   group.agree([&] {
     memory_.emplace(kernels.device(), model, layout.plan, layout.memory_of(rank), rank);
-    open_tiers(layout.plan.program_of(rank), drives);
+    allocate_tiers(layout.plan.program_of(rank), drives);
     memory_->store.initialize(weights, kernels.stream());
   });
   resources_.emplace(resources(model, layout, rank));
@@ -95,7 +94,7 @@ StepRunner::~StepRunner() {
   }
 }
 
-void StepRunner::open_tiers(const Program& program, const Drives* drives) {
+void StepRunner::allocate_tiers(const Program& program, const Drives* drives) {
   const auto [host_bytes, disk_bytes] = program.tier_bytes;
   if (host_bytes > 0) host_.emplace(kernels_.device(), host_bytes);
   if (disk_bytes == 0) return;
@@ -107,79 +106,80 @@ void StepRunner::open_tiers(const Program& program, const Drives* drives) {
 RankResources StepRunner::resources(const Model& model, const Layout& layout, int rank) {
   Device& device = kernels_.device();
   std::map<int, Stream*> streams = {{kComputeStream, &kernels_.stream()}, {kDiskStream, nullptr}};
+  std::map<int, Ops*> ops = {{kComputeStream, &kernels_.ops()}};
   for (const Instruction& instruction : layout.plan.program_of(rank).instructions) {
-    if (streams.contains(instruction.stream)) continue;
-    side_streams_[instruction.stream] =
-        device.make_stream(stream_name(instruction), Priority::high);
-    streams[instruction.stream] = side_streams_[instruction.stream].get();
+    const int number = instruction.stream;
+    if (streams.contains(number)) continue;
+    side_streams_[number] = device.make_stream(stream_name(instruction), Priority::high);
+    streams[number] = side_streams_[number].get();
+    if (number != kReductionStream && number != stream_of(instruction.axis)) continue;
+    ops[number] =
+        side_ops_.emplace_back(device.make_ops(*streams[number], kernels_.compute().ops)).get();
   }
-  reduction_ops_ = device.make_ops(*streams.at(kReductionStream), kernels_.compute().ops);
   return {.model = model,
           .recompute = layout.recompute,
           .device = device,
           .streams = streams,
-          .compute_ops = kernels_.ops(),
-          .reduction_ops = *reduction_ops_,
+          .ops = ops,
           .transport = transport_.get(),
           .store = memory_->store,
-          .optimizer = memory_->optimizer,
           .buffers = memory_->buffers,
           .arena = memory_->arena.data(),
           .host = host_ ? &*host_ : nullptr,
           .disk = disk_ ? &*disk_ : nullptr};
 }
 
-void StepRunner::start(const PhaseRange& errand) {
-  errand_ = errand;
+void StepRunner::start(const PhaseRange& phases) {
+  phases_ = phases;
   scheduler_.start();
 }
 
-void StepRunner::run(const PhaseRange& errand) {
-  start(errand);
+void StepRunner::run(const PhaseRange& phases) {
+  start(phases);
   await_enqueued();
 }
 
 void StepRunner::start_training(const Batch& batch, const AdamWSettings& settings,
-                                std::int64_t update, Speculate guess) {
+                                std::int64_t update, Speculate speculate) {
   const bool post_validates = training_[1].has_value();
   if (post_validates) turn_ = 1 - turn_;
-  input_ = {&batch, settings, update, /*guesses=*/post_validates && guess == Speculate::yes};
+  input_ = {&batch, settings, update, /*speculates=*/post_validates && speculate == Speculate::yes};
   stopwatch().anchor();
   start({.executor = &*training_[turn_],
          .first = std::exchange(ahead_, false) ? Phase::body : Phase::prefix,
-         .last = input_.guesses ? Phase::body : Phase::commit});
+         .last = input_.speculates ? Phase::body : Phase::commit});
 }
 
 void StepRunner::start_evaluation(const Batch& batch) {
-  if (std::exchange(ahead_, false)) drain();  // its tensors are lost, and the prefix runs again
+  if (std::exchange(ahead_, false)) drain();  // evaluating overwrites the prefix's tensors
   input_ = {&batch};
   start({.executor = &evaluation_.value()});
 }
 
 StepTotals StepRunner::finish(const Batch* next) {
   await_enqueued();
-  if (input_.guesses) validate_guess(next);
+  if (input_.speculates) check_norm(next);
   if (ahead_) {
     kernels_.stream().synchronize();
   } else {
     drain();
   }
-  return memory_->buffers.published();
+  return memory_->buffers.totals_on_host();
 }
 
-// The update is the same whatever the verdict. After a wrong guess it puts the working weights
-// right, and the next step begins anew.
-void StepRunner::validate_guess(const Batch* next) {
+// The real update is the same whatever the check finds. If the speculative one was wrong, it puts
+// the working weights right, and the next step runs its prefix again.
+void StepRunner::check_norm(const Batch* next) {
   Executor* current = &*training_[turn_];
   input_.batch = next;
   // The sum goes first. Behind the prefix, NCCL would not start it before the prefix's last send.
-  run({current, Phase::verdict, Phase::verdict});
+  run({current, Phase::norm_check, Phase::norm_check});
   if (next != nullptr) run({&*training_[1 - turn_], Phase::prefix, Phase::prefix});
   side_streams_.at(kReductionStream)->synchronize();
-  input_.guess_stands =
-      input_.settings.leaves_unclipped(memory_->buffers.published().gradient_norm);
+  input_.speculation_held =
+      input_.settings.leaves_unclipped(memory_->buffers.totals_on_host().gradient_norm);
   run({current, Phase::commit, Phase::commit});
-  ahead_ = input_.guess_stands && next != nullptr;
+  ahead_ = input_.speculation_held && next != nullptr;
 }
 
 void StepRunner::drain() {
@@ -199,8 +199,7 @@ std::optional<Activity> StepRunner::activity() const {
 }
 
 std::int64_t StepRunner::allocated_bytes() const {
-  return memory_->store.bytes() + memory_->optimizer.bytes() + memory_->buffers.bytes() +
-         memory_->arena.bytes();
+  return memory_->store.bytes() + memory_->buffers.bytes() + memory_->arena.bytes();
 }
 
 }  // namespace stagecraft

@@ -19,10 +19,11 @@ BatchShape batch_shape_of(const Model& model, const Plan& plan);
 // What a rank's pipeline will allocate on its device, the ops' workspace aside.
 std::int64_t planned_bytes(const Model& model, const Layout& layout, int rank);
 
-// Whether a step, if it is planned for post-validation, goes on to the next before its verdict.
+// Under post-validation: whether a step makes a speculative update, and so lets the next step begin
+// before its gradient norm is known.
 enum class Speculate : std::uint8_t { no, yes };
 
-// One rank's part in running a layout: its memory, streams, channels and scheduler thread. All
+// One rank's part in running a layout: its memory, streams, communicators and scheduler thread. All
 // ranks of the group construct it together and run the same steps. The kernels, model, layout and
 // drives must outlive it.
 class StepRunner {
@@ -38,20 +39,20 @@ class StepRunner {
 
   // These return at once. The batch must stay untouched until `finish`.
   void start_training(const Batch& batch, const AdamWSettings& settings, std::int64_t update,
-                      Speculate guess = Speculate::no);
+                      Speculate speculate = Speculate::no);
   void start_evaluation(const Batch& batch);
   // Blocks until the scheduler thread has enqueued all that it can of the step.
   void await_enqueued() { scheduler_.finish(); }
   // Blocks until the step has ended on this rank. Its totals are the same on every rank. A step
-  // that guesses begins on `next`, which must then be the next training step's batch.
+  // that speculates starts the next one's prefix on `next`, which must then be that step's batch.
   StepTotals finish(const Batch* next = nullptr);
-  // Whether the step that has just ended guessed right, so that the next has its prefix done.
+  // Whether the step that has just ended speculated rightly, so that the next has its prefix done.
   bool is_ahead() const { return ahead_; }
 
   // From any thread: where the device has got to, if a step is in flight.
   std::optional<Activity> activity() const;
 
-  // Of the latest training step.
+  // The times of the latest training step.
   Stopwatch& stopwatch() { return training_[turn_]->stopwatch(); }
   const ParameterStore& parameters() const { return memory_->store; }
   const Slab& arena() const { return memory_->arena; }
@@ -64,7 +65,6 @@ class StepRunner {
 
     Slab arena;
     ParameterStore store;
-    Optimizer optimizer;
     StepBuffers buffers;
   };
 
@@ -75,12 +75,12 @@ class StepRunner {
     Phase last = Phase::commit;
   };
 
-  void open_tiers(const Program& program, const Drives* drives);
+  void allocate_tiers(const Program& program, const Drives* drives);
   RankResources resources(const Model& model, const Layout& layout, int rank);
   void bind_training(const Plan& plan, int rank);
-  void start(const PhaseRange& errand);
-  void run(const PhaseRange& errand);
-  void validate_guess(const Batch* next);
+  void start(const PhaseRange& phases);
+  void run(const PhaseRange& phases);
+  void check_norm(const Batch* next);
   void drain();
 
   KernelContext& kernels_;
@@ -88,18 +88,18 @@ class StepRunner {
   std::optional<HostPool> host_;
   std::optional<DiskQueue> disk_;
   std::map<int, std::unique_ptr<Stream>> side_streams_;
-  std::unique_ptr<Ops> reduction_ops_;
+  std::vector<std::unique_ptr<Ops>> side_ops_;  // for the streams that sum
   std::unique_ptr<Transport> transport_;
   std::optional<RankResources> resources_;
   Timed timed_;
-  mutable std::mutex rebinding_;  // against `activity`
+  mutable std::mutex rebinding_;  // keeps `activity` off executors that are being replaced
   // Under post-validation two steps are in flight at once, each with its own events.
   std::array<std::optional<Executor>, 2> training_;
   std::atomic<int> turn_ = 0;
   bool ahead_ = false;
   std::optional<Executor> evaluation_;
 
-  PhaseRange errand_;
+  PhaseRange phases_;
   StepInput input_;
   SchedulerThread scheduler_;
 };

@@ -16,17 +16,9 @@ Tensor allocate(Device& device, std::vector<Buffer>& owner, Tensor shape) {
   return shape;
 }
 
-void upload(const std::vector<float>& values, const Tensor& to, Stream& stream) {
-  std::vector<std::uint16_t> rounded(to.dtype == DType::bf16 ? values.size() : 0);
-  std::transform(values.begin(), values.begin() + std::ssize(rounded), rounded.begin(), to_bf16);
-  const void* from = rounded.empty() ? static_cast<const void*>(values.data()) : rounded.data();
-  stream.copy(to.data, from, to.bytes(), Copy::host_to_device);
-  stream.synchronize();
-}
-
 void require_room(const Device& device, const Model& model, std::int64_t context) {
   std::int64_t elements = 0;
-  for (const Bucket& group : model.buckets()) elements += group.size();
+  for (const Bucket& bucket : model.buckets()) elements += bucket.size();
   for (int index = 0; index < model.layer_count(); ++index) {
     elements += context * model.layer(index).history_width();
   }
@@ -48,7 +40,9 @@ Generator::Activations::Activations(Device& device, const Model& model) {
     std::vector<Tensor>& own = tensors[static_cast<int>(layer.kind())];
     if (!own.empty()) continue;
     for (const TensorSpec& spec : layer.tensors()) {
-      own.push_back(spec.written_by_f() ? allocate(device, buffers, spec.shape) : Tensor{});
+      own.push_back(spec.written_by_f && spec.role == Role::own
+                        ? allocate(device, buffers, spec.shape)
+                        : Tensor{});
     }
   }
 }
@@ -67,12 +61,12 @@ Generator::Generator(KernelContext& kernels, const Model& model, const WeightSou
     return allocate(device, buffers_, {nullptr, model.shape().dtype, rows, cols});
   };
   std::vector<Tensor> buckets;
-  for (const Bucket& group : model.buckets()) {
-    upload(weights.read_bucket(group), buckets.emplace_back(matrix(1, group.size())),
-           kernels.stream());
+  for (const Bucket& bucket : model.buckets()) {
+    upload_weights(weights.read_bucket(bucket), buckets.emplace_back(matrix(1, bucket.size())),
+                   kernels.stream());
   }
   for (int index = 0; index < model.layer_count(); ++index) {
-    for (const int group : model.layer(index).buckets()) held_[index].push_back({buckets[group]});
+    for (const int bucket : model.layer(index).buckets()) held_[index].push_back({buckets[bucket]});
     histories_.push_back(matrix(context, model.layer(index).history_width()));
   }
   device_logits_ = matrix(1, model.config().padded_vocab());
@@ -101,24 +95,29 @@ void Generator::run(const Model& model, const Activations& activations) {
   Stream& stream = kernels_.stream();
   stream.copy(activations.tokens.data, &text_[seen_], activations.tokens.bytes(),
               Copy::host_to_device);
-  const auto call = [&](const Activations& own, int index, const Tensor& x, const Tensor& y) {
-    return LayerCall{.ops = kernels_.ops(),
-                     .stream = stream,
-                     .x = x,
-                     .y = y,
-                     .tensors = own.tensors[static_cast<int>(model.layer(index).kind())],
-                     .buckets = held_[index],
-                     .batch = {.tokens = own.tokens},
-                     .history = histories_[index],
-                     .past = seen_};
+  const auto generate = [&](const Layer& layer, int index, const Activations& own, const Tensor& x,
+                            const Tensor& y) {
+    std::vector<Tensor> tensors = own.tensors[static_cast<int>(layer.kind())];
+    for (std::size_t tensor = 0; tensor < tensors.size(); ++tensor) {
+      if (layer.tensors()[tensor].role == Role::input) tensors[tensor] = x;
+      if (layer.tensors()[tensor].role == Role::output) tensors[tensor] = y;
+    }
+    layer.generate({.ops = kernels_.ops(),
+                    .stream = stream,
+                    .tensors = tensors,
+                    .buckets = held_[index],
+                    .batch = {.tokens = own.tokens},
+                    .history = histories_[index],
+                    .past = seen_,
+                    .logits = device_logits_});
   };
   auto [x, y] = activations.residuals;
   const int head = model.layer_count() - 1;
   for (int index = 0; index < head; ++index) {
-    model.layer(index).generate(call(activations, index, x, y));
+    generate(model.layer(index), index, activations, x, y);
     std::swap(x, y);
   }
-  model_.layer(head).generate(call(one_token_, head, x.row_range(x.rows - 1, 1), device_logits_));
+  generate(model_.layer(head), head, one_token_, x.row_range(x.rows - 1, 1), {});
   fetch_logits();
 }
 

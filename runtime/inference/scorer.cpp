@@ -29,7 +29,7 @@ Scorer::Scorer(ProcessGroup& group, const Compute& compute, const Model& model,
 
 double Scorer::mean_loss(Loader& loader, const std::function<void(std::int64_t)>& after_batch) {
   const BatchShape shape = batch_shape_of(model_, layout_.plan);
-  const int replica = group_.rank() / layout_.plan.mesh.pipeline;
+  const int replica = layout_.plan.mesh.pipeline_of(group_.rank());
   Batch batch(kernels_.device(), shape);
   double sum = 0;
   for (std::int64_t done = 0; done < loader.batches(); ++done) {

@@ -28,7 +28,7 @@ class DiskQueue {
   // One store or load, to be run in every step. It must stay where it is while it is queued.
   class Job {
    public:
-    // An event that is recorded before each `enqueue`.
+    // The job will wait for this event, which must be recorded before each `enqueue`.
     void wait_for(const Event& event) { waits_.push_back(&event); }
     const Interval& interval() const { return interval_; }  // of its latest run
 

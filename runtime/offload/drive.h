@@ -19,7 +19,7 @@ class Drive {
   Drive(const Drive&) = delete;
   Drive& operator=(const Drive&) = delete;
 
-  // Has the device move its own bytes from here on, if that works. Returns why it does not.
+  // Tries to switch to GPUDirect Storage. If that does not work, returns the reason.
   std::string try_direct_access(Device& device);
   DirectFile* direct_file() const { return direct_.get(); }
 

@@ -11,7 +11,8 @@ inline constexpr double kSecondsPerYear = 365.25 * 24 * 3600;
 // A step's stores must end within half of it, to leave the other half to its loads.
 constexpr double needed_rate(double bytes, double step_seconds) { return 2 * bytes / step_seconds; }
 
-// A round trip over the compute that can hide it. Everything can be offloaded unseen up to 1.
+// The time to store and reload the bytes, over the step's time. Up to 1, compute can hide all
+// copies.
 constexpr double offload_ratio(double bytes, double rate, double step_seconds) {
   return needed_rate(bytes, step_seconds) / rate;
 }

@@ -116,7 +116,7 @@ class Chooser {
       for (int stage = 0; stage < layout.table.stages; ++stage) {
         for (int layer = split[stage]; layer < split[stage + 1]; ++layer) {
           for (const int group : layout.workload.layers[layer].buckets) {
-            held[rank_of[stage]] += kBytesAWeight * layout.workload.bucket_sizes[group];
+            held[rank_of[stage]] += kBytesAWeight * layout.workload.buckets[group].size;
           }
         }
       }

@@ -1,29 +1,27 @@
 #include "runtime/planning/workload.h"
 
-#include <algorithm>
+#include "runtime/optimizer/spec.h"
 
 namespace stagecraft {
 namespace {
 
-constexpr double kUpdateBytes =
-    28;  // AdamW reads a gradient, and reads and writes a weight and two moments
+// For each weight, AdamW reads a gradient, and reads and writes the weight and two moments.
+constexpr double kUpdateBytes = 28;
 
-Workload::Tensor lowered(const TensorSpec& spec, Recompute recompute) {
-  const Lifetime life = spec.lifetime;
-  return {.bytes = spec.shape.bytes(),
-          .first = spec.written_by_f() ? Pass::F : Pass::B,
-          .last = life == Lifetime::f_to_b || life == Lifetime::within_b ? Pass::B : Pass::W,
-          .remade = spec.remade_under(recompute)};
-}
-
-// Norms and activation functions read and write about as much, at the optimizer's rate.
+// Full recomputation takes its share of F's arithmetic. Selective recomputation reads and writes
+// its tensors once, at the optimizer's rate.
 double recompute_seconds(const Layer& layer, const Workload::Layer& described, Recompute recompute,
                          const OptimizerCosts& optimizer) {
-  if (!described.recomputes()) return 0;
-  if (recompute == Recompute::full) return layer.redone_share() * described.seconds[0];
+  const SegmentSet again = described.recomputed_segments();
+  if (again == 0) return 0;
+  if (recompute == Recompute::full) {
+    const double flops = layer.work(Pass::F).flops;
+    const double skipped = flops - layer.work(again).flops;
+    return (flops > 0 ? 1 - skipped / flops : 1) * described.seconds[0];
+  }
   double bytes = 0;
   for (const Workload::Tensor& tensor : described.tensors)
-    bytes += tensor.remade ? 2 * tensor.bytes : 0;
+    bytes += tensor.recomputed ? 2 * tensor.bytes : 0;
   return bytes * optimizer.update / kUpdateBytes;
 }
 
@@ -33,9 +31,11 @@ Timings estimate_timings(const Model& model, double flop_rate, double byte_rate)
   Timings timings;
   for (int index = 0; index < model.layer_count(); ++index) {
     const Layer& layer = model.layer(index);
-    std::ranges::transform(
-        layer.work(), timings.layers[static_cast<int>(layer.kind())].begin(),
-        [&](const Work& work) { return work.flops / flop_rate + work.bytes / byte_rate; });
+    for (const Pass pass : {Pass::F, Pass::B, Pass::W}) {
+      const Work work = layer.work(pass);
+      timings.layers[static_cast<int>(layer.kind())][static_cast<int>(pass)] =
+          work.flops / flop_rate + work.bytes / byte_rate;
+    }
   }
   const double rounded = model.shape().dtype == DType::fp32 ? 0 : 2;
   timings.optimizer = {.clear = 4 / byte_rate,
@@ -50,17 +50,22 @@ Workload workload_of(const Model& model, const Timings& timings, Recompute recom
                     .hop_seconds = timings.network.between(0, 1).seconds(residual_bytes),
                     .network = timings.network,
                     .weight_element_bytes = size_of(model.shape().dtype),
-                    .block_size = kNormBlock};
+                    .norm_tile = kNormBlock,
+                    .smallest_shard = kAdamW.smallest_shard,
+                    .moments = static_cast<int>(kAdamW.moments.size())};
   for (int index = 0; index < model.layer_count(); ++index) {
     const Layer& layer = model.layer(index);
     Workload::Layer& described = workload.layers.emplace_back();
+    described.segments = layer.segments();
     described.buckets = layer.buckets();
     described.seconds = timings.layers[static_cast<int>(layer.kind())];
     for (const TensorSpec& spec : layer.tensors())
-      described.tensors.push_back(lowered(spec, recompute));
+      described.tensors.push_back(
+          {spec.shape.bytes(), spec.role, spec.recomputed_under(recompute)});
     described.recompute_seconds = recompute_seconds(layer, described, recompute, timings.optimizer);
   }
-  for (const Bucket& group : model.buckets()) workload.bucket_sizes.push_back(group.size());
+  for (const Bucket& bucket : model.buckets())
+    workload.buckets.push_back({bucket.size(), bucket.slices() > 1, bucket.trains()});
   return workload;
 }
 

@@ -19,13 +19,13 @@ struct Timings {
   bool operator==(const Timings&) const = default;
 };
 
-// By the layers' and the optimizer's arithmetic and traffic on a device with these rates, in FLOP/s
-// and bytes/s. The network is free.
+// A roofline estimate of the layers and the optimizer, on a device with these rates in FLOP/s and
+// bytes/s. The network is free.
 Timings estimate_timings(const Model& model, double flop_rate, double byte_rate);
 
 Workload workload_of(const Model& model, const Timings& timings,
                      Recompute recompute = Recompute::none);
-// Of all passes of one microbatch, by layer.
+// By layer, the time of all its passes over one microbatch.
 std::vector<double> layer_seconds(const Workload& workload);
 
 }  // namespace stagecraft

@@ -159,7 +159,7 @@ Timings LayerProfiler::last_step() {
     }
   }
   Timings timings{.optimizer = {.clear = phases[Action::begin].each(),
-                                .reduce = phases[Action::reduce].each(),
+                                .reduce = phases[Action::exchange].each(),
                                 .update = phases[Action::update].each()}};
   for (int kind = 0; kind < kKinds; ++kind) {
     std::ranges::transform(passes[kind], timings.layers[kind].begin(), &Tally::each);

@@ -1,5 +1,6 @@
 target_sources(stagecraft_scheduler PRIVATE
   buffers.cpp
+  exchange.cpp
   expand.cpp
   lower.cpp
   offload/bookings.cpp
@@ -9,8 +10,9 @@ target_sources(stagecraft_scheduler PRIVATE
   offload/policies.cpp
   order.cpp
   pacing.cpp
+  passes.cpp
   plan.cpp
+  sharding.cpp
   step_end.cpp
-  transfers.cpp
   workload.cpp
 )

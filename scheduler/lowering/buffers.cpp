@@ -16,33 +16,33 @@ struct Life {
   int last;
 };
 
-// A transfer's buffer outlives the instruction at both ends, so that neither side's compute waits
-// for the other's:
-// - A receive takes its slot before the compute step that is running when the data leaves. It is
-//   held back until then, since a waiting NCCL kernel spins on multiprocessors; so is a reduction.
-// - A sent value keeps its slot until the link's next send, by when it has had an op's time to go.
+// A hop's buffers outlive the instruction at both ends, so that neither side's compute waits for
+// the other's:
+// - A receive takes its slots before the kernels that are running when the data leaves. It is held
+//   back until then, since a waiting NCCL kernel spins on multiprocessors; so is a reduction.
+// - Sent values keep their slots until the link's next send, by when they have had an op's time to
+// go.
 std::map<std::int64_t, Life> lives_of(std::vector<Instruction>& instructions) {
   const int count = static_cast<int>(instructions.size());
   std::map<std::int64_t, Life> lives;
-  std::map<int, std::int64_t> last_sent;  // by stream
+  std::map<int, std::vector<std::int64_t>> last_sent;  // by stream
   int running = 0;
   int before_running = -1;
   for (int index = 0; index < count; ++index) {
     Instruction& instruction = instructions[index];
-    const Action action = instruction.action;
+    const bool receives = instruction.collective == Collective::receive;
     for (const std::int64_t value : instruction.operands) {
       if (value == kAbsent) continue;
-      const int first = action == Action::receive ? running : index;
-      lives.try_emplace(value, Life{first, index}).first->second.last = index;
+      lives.try_emplace(value, Life{receives ? running : index, index}).first->second.last = index;
     }
     if (instruction.stream == kComputeStream) {
       before_running = std::exchange(running, index);
-    } else if (action == Action::send) {
-      const std::int64_t value = instruction.operands[0];
-      if (last_sent.contains(instruction.stream)) lives[last_sent[instruction.stream]].last = index;
-      last_sent[instruction.stream] = value;
-      lives[value].last = count - 1;
-    } else if (before_running > 0 && (action == Action::receive || action == Action::reduce)) {
+    } else if (instruction.collective == Collective::send) {
+      for (const std::int64_t value :
+           std::exchange(last_sent[instruction.stream], instruction.operands))
+        lives[value].last = index;
+      for (const std::int64_t value : instruction.operands) lives[value].last = count - 1;
+    } else if (before_running > 0 && (receives || instruction.reduces_gradients())) {
       instruction.waits.push_back(before_running);
     }
   }

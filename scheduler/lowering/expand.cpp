@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <utility>
 
 #include "scheduler/dataflow.h"
 #include "scheduler/lowering/graph.h"
+#include "scheduler/lowering/passes.h"
 
 namespace stagecraft::lowering {
 namespace {
@@ -24,120 +26,184 @@ std::vector<int> prefix_lengths(const Table& table) {
 
 class Expander {
  public:
-  Expander(const Placement& placement, const Workload& workload, Purpose purpose, int ranks)
-      : workload_(workload), purpose_(purpose), layers_(static_cast<int>(workload.layers.size())) {
-    graph_.last_compute.assign(ranks, -1);
-    graph_.steps.assign(placement.size(), std::vector<std::array<int, 3>>(layers_, {-1, -1, -1}));
+  Expander(const Placement& placement, const Workload& workload, const Plan& plan)
+      : placement_(placement), workload_(workload), plan_(plan) {
+    graph_.last_compute.assign(plan.mesh.pipeline, -1);
+    graph_.last_backward.assign(plan.mesh.pipeline, std::vector(workload.layers.size(), -1));
+    for (const Workload::Layer& layer : workload.layers)
+      passes_.push_back(passes_of(layer, plan.mesh, plan.purpose));
     for (const std::vector<int>& rank_of : placement) values_.push_back(values_of(rank_of));
   }
 
-  // What is added from here on has this phase.
+  // The nodes that are added from here on have this phase.
   void mark(int rank, Action action, Phase phase) {
     phase_ = phase;
     graph_.add_compute(rank, {{.action = action, .phase = phase}});
   }
 
   void add_op(int rank, int column, const Op& op, int first_layer, int end_layer) {
+    const auto add = [&](int layer, const std::vector<Instruction>& pass) {
+      for (const Instruction& pattern : pass) add_instruction(rank, column, op, layer, pattern);
+    };
     if (op.kind == OpKind::F) {
-      for (int layer = first_layer; layer < end_layer; ++layer) {
-        add_pass(rank, column, op, layer, Pass::F);
+      for (int layer = first_layer; layer < end_layer; ++layer) add(layer, passes_[layer].forward);
+      return;
+    }
+    if (plan_.purpose == Purpose::evaluate) return;
+    // In BW, each layer's W follows its B at once, while their tensors are still in cache.
+    for (int layer = end_layer - 1; layer >= first_layer; --layer) {
+      if (op.kind != OpKind::W) {
+        renew_recomputed(op.microbatch, layer);
+        add(layer, passes_[layer].recompute);
+        add(layer, passes_[layer].backward_input);
       }
-    } else if (purpose_ == Purpose::train) {
-      // In BW, each layer's W follows its B at once, while their tensors are still in cache.
-      for (int layer = end_layer - 1; layer >= first_layer; --layer) {
-        if (op.kind != OpKind::W) {
-          if (workload_.layers[layer].recomputes()) add_recomputation(rank, column, op, layer);
-          add_pass(rank, column, op, layer, Pass::B);
-        }
-        if (op.kind != OpKind::B) add_pass(rank, column, op, layer, Pass::W);
-      }
+      if (op.kind != OpKind::B) add(layer, passes_[layer].backward_weight);
+      graph_.last_backward[rank][layer] = graph_.last_compute[rank];
     }
   }
 
-  Graph take() { return std::move(graph_); }
+  Graph finish() {
+    for (int microbatch = 0; microbatch < std::ssize(placement_); ++microbatch) {
+      for (int layer = 0; layer + 1 < std::ssize(workload_.layers); ++layer) {
+        if (placement_[microbatch][layer] == placement_[microbatch][layer + 1]) continue;
+        add_hop(values_with(microbatch, layer, Role::output),
+                values_with(microbatch, layer + 1, Role::input));
+        if (plan_.purpose == Purpose::evaluate) continue;
+        add_hop(values_with(microbatch, layer + 1, Role::input_gradient),
+                values_with(microbatch, layer, Role::output_gradient));
+      }
+    }
+    return std::move(graph_);
+  }
 
  private:
-  using Operands = std::vector<std::int64_t>;
+  using Values = std::vector<std::int64_t>;
 
-  // By layer, every value that it has for one microbatch. Neighbours on one rank share theirs.
-  std::vector<Operands> values_of(const std::vector<int>& rank_of) {
-    std::vector<Operands> values(layers_, Operands(kFirstTensor, kAbsent));
-    const auto residual = [this] { return graph_.add_value(workload_.residual_bytes); };
-    for (int layer = 0; layer < layers_; ++layer) {
-      Operands& own = values[layer];
-      if (layer > 0) {
-        const bool local = rank_of[layer] == rank_of[layer - 1];
-        own[kX] = local ? values[layer - 1][kY] : residual();
-        own[kDX] = local ? values[layer - 1][kDY] : residual();
-      }
-      if (layer + 1 < layers_) {
-        own[kY] = residual();
-        own[kDY] = residual();
-      }
-      for (const Workload::Tensor& tensor : workload_.layers[layer].tensors) {
-        own.push_back(graph_.add_value(tensor.bytes));
+  // The nodes that touch a value.
+  struct Uses {
+    int first = -1;
+    int last = -1;
+    int writer = -1;
+  };
+
+  std::int64_t add_value(std::int64_t bytes) {
+    graph_.value_bytes.push_back(bytes);
+    uses_.emplace_back();
+    return std::ssize(uses_) - 1;
+  }
+
+  // By layer and tensor, for one microbatch. Neighbours on one rank share the values between them.
+  std::vector<Values> values_of(const std::vector<int>& rank_of) {
+    std::vector<Values> values(workload_.layers.size());
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      const Workload::Layer& layer = workload_.layers[index];
+      for (const Workload::Tensor& tensor : layer.tensors)
+        values[index].push_back(add_value(tensor.bytes));
+      if (index == 0 || rank_of[index] != rank_of[index - 1]) continue;
+      for (const auto& [own, earlier] : {std::pair(Role::input, Role::output),
+                                         std::pair(Role::input_gradient, Role::output_gradient)}) {
+        const std::vector<int> tensors = layer.tensors_with(own);
+        const std::vector<int> shared = workload_.layers[index - 1].tensors_with(earlier);
+        for (std::size_t k = 0; k < tensors.size(); ++k)
+          values[index][tensors[k]] = values[index - 1][shared.at(k)];
       }
     }
     return values;
   }
 
-  bool touches(int layer, Pass pass, std::size_t operand) const {
-    switch (operand) {
-      case kX: return pass != Pass::W;
-      case kY: return pass == Pass::F;
-      case kDX: return pass == Pass::B;
-      case kDY: return pass != Pass::F;
-      default: break;
+  Values values_with(int microbatch, int layer, Role role) const {
+    Values values;
+    for (const int tensor : workload_.layers[layer].tensors_with(role))
+      values.push_back(values_[microbatch][layer][tensor]);
+    return values;
+  }
+
+  // From here on the recomputed tensors are new values, so that F's copies end with F.
+  void renew_recomputed(int microbatch, int layer) {
+    const std::vector<Workload::Tensor>& tensors = workload_.layers[layer].tensors;
+    for (std::size_t index = 0; index < tensors.size(); ++index) {
+      if (tensors[index].recomputed)
+        values_[microbatch][layer][index] = add_value(tensors[index].bytes);
     }
-    // The last layer takes the loss in B, so to evaluate it needs B's tensors as well.
-    if (purpose_ == Purpose::evaluate && layer == layers_ - 1) return true;
-    const Workload::Tensor& tensor = workload_.layers[layer].tensors[operand - kFirstTensor];
-    return tensor.first <= pass && pass <= tensor.last;
   }
 
-  Instruction step_of(Action action, int column, const Op& op, int layer, Pass pass) const {
-    Instruction step{.action = action,
-                     .phase = phase_,
-                     .op = op,
-                     .column = column,
-                     .layer = layer,
-                     .operands = values_[op.microbatch][layer]};
-    for (std::size_t operand = 0; operand < step.operands.size(); ++operand) {
-      if (!touches(layer, pass, operand)) step.operands[operand] = kAbsent;
-    }
-    return step;
-  }
-
-  void add_pass(int rank, int column, const Op& op, int layer, Pass pass) {
-    constexpr std::array kActions = {Action::forward, Action::backward_input,
-                                     Action::backward_weight};
-    const int index = static_cast<int>(pass);
-    const Action action = purpose_ == Purpose::train ? kActions[index] : Action::evaluate;
-    graph_.steps[op.microbatch][layer][index] =
-        graph_.add_compute(rank, {.instruction = step_of(action, column, op, layer, pass),
-                                  .seconds = workload_.layers[layer].seconds[index]});
-  }
-
-  // From here on the remade tensors are new values, so that F's die with it.
-  void add_recomputation(int rank, int column, const Op& op, int layer) {
+  // A collective follows the rank's latest kernels. Later kernels wait for it only if they touch
+  // one of its tensors.
+  void add_instruction(int rank, int column, const Op& op, int layer, const Instruction& pattern) {
     const Workload::Layer& described = workload_.layers[layer];
-    for (std::size_t index = 0; index < described.tensors.size(); ++index) {
-      if (!described.tensors[index].remade) continue;
-      values_[op.microbatch][layer][kFirstTensor + index] =
-          graph_.add_value(described.tensors[index].bytes);
+    const Values& values = values_[op.microbatch][layer];
+    const int number = static_cast<int>(graph_.nodes.size());
+    Node node{.instruction = pattern, .ranks = {rank}};
+    Instruction& instruction = node.instruction;
+    instruction.phase = phase_;
+    instruction.op = op;
+    instruction.layer = layer;
+    for (std::int64_t& operand : instruction.operands) {
+      if (operand == kAbsent) continue;
+      operand = values[operand];
+      Uses& uses = uses_[operand];
+      if (uses.last >= 0 && graph_.nodes[uses.last].instruction.action == Action::exchange)
+        node.after.push_back(uses.last);
+      if (uses.first < 0) uses.first = number;
+      uses.last = number;
     }
-    Instruction step = step_of(Action::recompute, column, op, layer, Pass::F);
-    step.operands[kY] = kAbsent;
-    graph_.add_compute(rank,
-                       {.instruction = std::move(step), .seconds = described.recompute_seconds});
+    for (std::size_t index = 0; index < described.segments.size(); ++index) {
+      if (!has_segment(instruction.segments, index)) continue;
+      for (const int tensor : described.segments[index].writes)
+        uses_[values[tensor]].writer = number;
+    }
+
+    if (instruction.action != Action::exchange) {
+      instruction.column = column;
+      node.seconds = kernel_seconds(workload_, instruction);
+      graph_.add_compute(rank, std::move(node));
+      return;
+    }
+    const int members = plan_.mesh.size(instruction.axis);
+    const std::int64_t whole = std::ranges::max(instruction.sizes);
+    const std::int64_t traded = whole - whole / members;
+    if (instruction.collective == Collective::reduce_scatter && traded > 0) {
+      instruction.operands.push_back(add_value(traded));
+      instruction.sizes.push_back(traded);
+    }
+    const int farthest = plan_.mesh.peer(0, instruction.axis, members - 1);
+    node.seconds = traded > 0 ? workload_.network.between(0, farthest).seconds(traded) : 0;
+    node.after.push_back(graph_.last_compute[rank]);
+    graph_.add(std::move(node));
   }
 
+  void add_hop(const Values& sent, const Values& received) {
+    if (sent.empty()) return;
+    Node hop{.instruction = {.action = Action::exchange, .collective = Collective::send},
+             .seconds = workload_.hop_seconds};
+    Instruction& instruction = hop.instruction;
+    for (std::size_t index = 0; index < sent.size(); ++index) {
+      hop.after.push_back(uses_[sent[index]].writer);
+      instruction.sizes.push_back(graph_.value_bytes[sent[index]]);
+      graph_.nodes.at(uses_[received.at(index)].first).after.push_back(std::ssize(graph_.nodes));
+    }
+    const Node& source = graph_.nodes.at(std::ranges::max(hop.after));
+    const Link link{source.ranks[0], graph_.nodes[uses_[received[0]].first].ranks[0]};
+    hop.ranks = {link.from, link.to};
+    instruction.stream =
+        kFirstLinkStream +
+        static_cast<int>(std::ranges::lower_bound(plan_.links, link) - plan_.links.begin());
+    instruction.phase = source.instruction.phase;
+    instruction.op = source.instruction.op;
+    instruction.layer = source.instruction.layer;
+    instruction.operands = sent;
+    instruction.operands.insert(instruction.operands.end(), received.begin(), received.end());
+    graph_.add(std::move(hop));
+  }
+
+  const Placement& placement_;
   const Workload& workload_;
-  Purpose purpose_;
-  int layers_;
+  const Plan& plan_;
+  std::vector<LayerPasses> passes_;  // by layer
   Phase phase_ = Phase::body;
   Graph graph_;
-  std::vector<std::vector<Operands>> values_;  // by microbatch
+  std::vector<Uses> uses_;                   // by value
+  std::vector<std::vector<Values>> values_;  // by microbatch
 };
 
 }  // namespace
@@ -146,7 +212,7 @@ Graph expand(const Table& table, const std::vector<int>& split, const Placement&
              const Workload& workload, const Plan& plan) {
   const bool cut = plan.sync == OptimizerSync::post_validate;
   const std::vector<int> prefix = cut ? prefix_lengths(table) : std::vector<int>();
-  Expander expander(placement, workload, plan.purpose, table.ranks());
+  Expander expander(placement, workload, plan);
   for (int rank = 0; rank < table.ranks(); ++rank) {
     expander.mark(rank, Action::begin, cut ? Phase::prefix : Phase::body);
     int computed = 0;
@@ -157,7 +223,7 @@ Graph expand(const Table& table, const std::vector<int>& split, const Placement&
       expander.add_op(rank, column, op, split[op.stage], split[op.stage + 1]);
     }
   }
-  return expander.take();
+  return expander.finish();
 }
 
 }  // namespace stagecraft::lowering

@@ -37,40 +37,13 @@ std::vector<Link> links_of(const Placement& placement) {
   return {links.begin(), links.end()};
 }
 
-// Holders go by replica and then by layer, an order that no split or one-way schedule changes.
-void share_groups(Plan& plan, const Placement& placement, const Workload& workload) {
-  std::vector<std::set<int>> ranks_of(workload.layers.size());
+std::vector<std::set<int>> ranks_of_layers(const Placement& placement) {
+  std::vector<std::set<int>> ranks_of(placement[0].size());
   for (const std::vector<int>& rank_of : placement) {
     for (std::size_t layer = 0; layer < rank_of.size(); ++layer)
       ranks_of[layer].insert(rank_of[layer]);
   }
-  plan.sharing.resize(workload.bucket_sizes.size());
-  for (int replica = 0; replica < plan.mesh.data; ++replica) {
-    for (int layer = 0; layer < std::ssize(workload.layers); ++layer) {
-      for (const int bucket : workload.layers[layer].buckets) {
-        for (const int rank : ranks_of[layer]) {
-          plan.sharing[bucket].holders.push_back({replica * plan.mesh.pipeline + rank, layer});
-        }
-      }
-    }
-  }
-
-  for (std::size_t bucket = 0; bucket < plan.sharing.size(); ++bucket) {
-    Sharing& sharing = plan.sharing[bucket];
-    const std::int64_t size = workload.bucket_sizes[bucket];
-    const std::int64_t blocks = (size + workload.block_size - 1) / workload.block_size;
-    sharing.first_block = plan.norm_tiles;
-    plan.norm_tiles += blocks;
-    std::set<int> ranks;
-    for (const Sharing::Holder& holder : sharing.holders) ranks.insert(holder.rank);
-    const auto edge = [&](std::int64_t shard) {
-      return std::min(size, blocks * shard / std::ssize(ranks) * workload.block_size);
-    };
-    for (const int rank : ranks) {
-      const std::int64_t shard = std::ssize(sharing.shards);
-      sharing.shards.push_back({rank, edge(shard), edge(shard + 1) - edge(shard)});
-    }
-  }
+  return ranks_of;
 }
 
 }  // namespace
@@ -88,18 +61,19 @@ Plan lower(const Table& table, const std::vector<int>& split, const Workload& wo
             .sync = options.sync,
             .mesh = mesh,
             .microbatches = table.microbatches,
-            .programs = std::vector<Program>(table.ranks()),
             .links = links_of(placement),
+            .shardings = shard_buckets(workload, mesh, ranks_of_layers(placement)),
+            .norm_tiles = workload.norm_tiles(mesh),
+            .weight_element_bytes = workload.weight_element_bytes,
             .channels = options.offload.channels};
-  share_groups(plan, placement, workload);
 
   lowering::Graph graph = lowering::expand(table, split, placement, workload, plan);
-  lowering::add_transfers(graph, plan.links, workload);
-  lowering::add_step_end(graph, plan, placement);
+  lowering::add_step_end(graph, plan, workload);
   plan.programs = lowering::project(graph, lowering::global_order(graph, plan, workload));
   for (int rank = 0; rank < table.ranks(); ++rank) {
     lowering::fit_in_memory(plan, rank, table.rows[rank], workload, options, graph.value_bytes);
-    // A prefix is issued while the step before still runs, which only the compute stream outwaits.
+    // A prefix is issued while the step before still runs. The compute stream's `begin` follows
+    // that step, so the prefix's work on other streams waits for `begin`.
     for (Instruction& instruction : plan.programs[rank].instructions) {
       if (instruction.phase == Phase::prefix) instruction.waits.push_back(0);
     }

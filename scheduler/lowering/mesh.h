@@ -32,6 +32,21 @@ struct Mesh {
     return members;
   }
 
+  // The ranks with this coordinate along the axis, ascending.
+  std::vector<int> ranks_at(Axis axis, int coordinate) const {
+    std::vector<int> found;
+    for (int rank = 0; rank < ranks(); ++rank) {
+      if (index(rank, axis) == coordinate) found.push_back(rank);
+    }
+    return found;
+  }
+
+  // A pipeline is a group along the pipeline axis. Each works on tokens of its own.
+  int pipelines() const { return ranks() / pipeline; }
+  int pipeline_of(int rank) const {
+    return rank / stride(Axis::data) * stride(Axis::pipeline) + rank % stride(Axis::pipeline);
+  }
+
   bool operator==(const Mesh&) const = default;
 
  private:

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
@@ -57,17 +58,19 @@ std::vector<int> global_order(Graph& graph, const Plan& plan, const Workload& wo
 
 std::vector<Program> project(const Graph& graph, const std::vector<int>& order) {
   std::vector<Program> programs(graph.last_compute.size());
-  std::vector<std::vector<int>> index_of(graph.nodes.size());  // in step with each node's ranks
+  std::vector<std::vector<int>> index_of(graph.nodes.size());  // by node, then as its ranks
   for (int position = 0; position < std::ssize(order); ++position) {
     const Node& node = graph.nodes[order[position]];
     for (std::size_t side = 0; side < node.ranks.size(); ++side) {
       const int rank = node.ranks[side];
       Instruction instruction = node.instruction;
       instruction.position = position;
-      if (instruction.action == Action::send) {
-        instruction.action = side == 0 ? Action::send : Action::receive;
+      if (instruction.collective == Collective::send) {
+        instruction.collective = side == 0 ? Collective::send : Collective::receive;
         instruction.peer = node.ranks[1 - side];
-        instruction.operands = {instruction.operands[side]};
+        const std::size_t messages = instruction.sizes.size();
+        const auto own = std::span(node.instruction.operands).subspan(side * messages, messages);
+        instruction.operands.assign(own.begin(), own.end());
       }
       for (const int earlier : node.after) {
         const std::vector<int>& ranks = graph.nodes[earlier].ranks;

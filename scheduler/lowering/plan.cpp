@@ -29,34 +29,35 @@ std::int64_t Program::stored_bytes(Tier tier) const {
   return bytes;
 }
 
-const Sharing::Shard* Sharing::shard_of(int rank) const {
-  const auto found = std::ranges::find(shards, rank, &Shard::rank);
-  return found == shards.end() ? nullptr : &*found;
-}
-
-int Sharing::holders_on(int rank) const {
-  return static_cast<int>(std::ranges::count(holders, rank, &Holder::rank));
-}
-
 std::uint64_t Plan::order_hash() const {
-  std::uint64_t hash = mesh.data;
+  std::uint64_t hash = 0;
+  const auto mix = [&hash](std::initializer_list<int> fields) {
+    for (const int field : fields)
+      hash = (hash ^ static_cast<std::uint32_t>(field)) * 0x100000001b3U;  // FNV's prime
+  };
+  mix({mesh.data, mesh.context, mesh.tensor});
   for (const Program& program : programs) {
-    for (const Instruction& step : program.instructions) {
-      for (const int field : {static_cast<int>(step.action), step.position, step.layer,
-                              step.op.microbatch, step.peer, step.bucket}) {
-        hash = (hash ^ static_cast<std::uint32_t>(field)) * 0x100000001b3U;  // FNV's prime
-      }
+    for (const Instruction& each : program.instructions) {
+      mix({static_cast<int>(each.action), static_cast<int>(each.collective), each.position,
+           each.layer, each.op.microbatch, each.peer, each.bucket});
     }
   }
   return hash;
 }
 
-bool has_master_weights(const Plan& plan, std::int64_t weight_element_bytes) {
-  return weight_element_bytes < kFloat || plan.sync == OptimizerSync::post_validate;
+double kernel_seconds(const Workload& workload, const Instruction& instruction) {
+  if (instruction.column < 0) return 0;
+  const Workload::Layer& layer = workload.layers[instruction.layer];
+  switch (instruction.action) {
+    case Action::recompute: return instruction.share * layer.recompute_seconds;
+    case Action::backward_input: return instruction.share * layer.seconds[1];
+    case Action::backward_weight: return instruction.share * layer.seconds[2];
+    default: return instruction.share * layer.seconds[0];
+  }
 }
 
-std::int64_t state_bytes(const Plan& plan, const Workload& workload, const Sharing::Shard& shard) {
-  return shard.count * kFloat * (has_master_weights(plan, workload.weight_element_bytes) ? 3 : 2);
+std::int64_t state_bytes(const Plan& plan, const Workload& workload, const Sharding::Shard& shard) {
+  return shard.count * kFloat * (workload.moments + (plan.has_master_weights() ? 1 : 0));
 }
 
 RankMemory memory_of(const Plan& plan, const Workload& workload, int rank) {
@@ -66,14 +67,14 @@ RankMemory memory_of(const Plan& plan, const Workload& workload, int rank) {
     const OffloadedState& top = program.offloaded_states.back();
     memory.overhang = std::max<std::int64_t>(top.offset + top.bytes - program.arena_bytes, 0);
   }
-  for (std::size_t bucket = 0; bucket < plan.sharing.size(); ++bucket) {
-    const Sharing& sharing = plan.sharing[bucket];
-    const Sharing::Shard* shard = sharing.shard_of(rank);
+  for (int bucket = 0; bucket < plan.buckets(); ++bucket) {
+    const Sharding& sharding = plan.sharding_of(bucket, rank);
+    const Sharding::Shard* shard = sharding.shard_of(rank);
     if (shard == nullptr) continue;
-    const std::int64_t size = workload.bucket_sizes[bucket];
-    const int local = sharing.holders_on(rank);
-    const std::int64_t remote = std::ssize(sharing.holders) - local;
-    memory.weights += size * workload.weight_element_bytes;
+    const std::int64_t size = workload.buckets[bucket].size;
+    const int local = sharding.holders_on(rank);
+    const std::int64_t remote = std::ssize(sharding.holders) - local;
+    memory.weights += size * plan.weight_element_bytes;
     if (plan.purpose == Purpose::evaluate) continue;
     memory.gradients += size * kFloat * local;
     if (program.offloaded_state_of(bucket) == nullptr)

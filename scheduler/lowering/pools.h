@@ -20,7 +20,7 @@ class Pools {
   };
 
   // Compute takes and leaves slots at a pool's warm end, where they may still be in cache. Copies
-  // use the cold end, so that they and compute are slow to need each other's slots.
+  // use the cold end, so that they seldom have to wait for a slot that compute has just used.
   enum class End : std::uint8_t { warm, cold };
 
   explicit Pools(std::int64_t alignment) : alignment_(alignment) {}

@@ -28,6 +28,7 @@ class TraceWriter {
     const Instruction& first = plan_.program_of(rank).instructions[span.first];
     const std::string_view category = first.column >= 0        ? name_of(first.op.kind)
                                       : first.peer >= 0        ? "transfer"
+                                      : first.segments != 0    ? "collective"
                                       : !first.extents.empty() ? name_of(first.op.kind)
                                                                : "optimizer";
     add(fmt::format(R"("ph":"X","name":"{}","cat":"{}",{},"ts":{:.3f},"dur":{:.3f})",

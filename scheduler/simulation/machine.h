@@ -26,7 +26,8 @@ struct Network {
   double node_bandwidth = kUnlimited;  // of all of a node's ports to the others, in each direction
   int ranks_per_node = std::numeric_limits<int>::max();
 
-  // Where the cores that compute also move the messages, what one takes from a running op.
+  // On a CPU the computing cores also move the messages. A message then delays a running op by
+  // this.
   double compute_per_message = 0;  // at both ends
   double compute_per_byte = 0;     // at the receiver, which makes the copy
 
@@ -41,11 +42,11 @@ struct Network {
   bool operator==(const Network&) const = default;
 };
 
-// Seconds for each element.
+// The optimizer's times, in seconds per element.
 struct OptimizerCosts {
-  double clear = 0;   // of the rank's gradients
-  double reduce = 0;  // of its shards, once for each holder's gradient
-  double update = 0;  // of its shards
+  double clear = 0;   // per element of the rank's gradients
+  double reduce = 0;  // per element of each term of a sum
+  double update = 0;  // per element of the rank's shards
 
   bool operator==(const OptimizerCosts&) const = default;
 };

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "scheduler/lowering/exchange.h"
 #include "scheduler/simulation/traffic.h"
 
 namespace stagecraft {
@@ -23,7 +24,8 @@ struct Lane {
   std::size_t done = 0;
   bool busy = false;         // with instructions[done]
   int messages_left = 0;     // of that instruction
-  double ends = kUnlimited;  // its work, once that has begun
+  double summed_bytes = 0;   // by that instruction, over all its terms
+  double ends = kUnlimited;  // when its work ends, once that has begun
 };
 
 struct Rank {
@@ -35,8 +37,21 @@ struct Rank {
 };
 
 bool communicates(const Instruction& instruction) {
-  return instruction.stream >= kFirstLinkStream ||
-         (instruction.stream == kReductionStream && instruction.action != Action::publish);
+  return instruction.action == Action::sum_totals ||
+         (instruction.action == Action::exchange && instruction.stream != kComputeStream);
+}
+
+// An exchange's messages to one peer travel as one, and so do those from it.
+std::vector<Delivery> deliveries_of(const Exchange& exchange, int rank, int stream) {
+  std::map<std::pair<int, bool>, double> bytes;  // by peer, and whether they come from it
+  for (const Exchange::Message& message : exchange.messages)
+    bytes[{message.peer, !message.sends}] += static_cast<double>(message.bytes);
+  std::vector<Delivery> deliveries;
+  for (const auto& [key, total] : bytes) {
+    const auto [peer, incoming] = key;
+    deliveries.push_back({incoming ? peer : rank, incoming ? rank : peer, stream, total});
+  }
+  return deliveries;
 }
 
 class Simulator {
@@ -47,11 +62,11 @@ class Simulator {
         workload_(workload),
         optimizer_(optimizer),
         network_(network),
-        ranks_(plan.programs.size() * plan.mesh.data),
+        ranks_(plan.mesh.ranks()),
         traffic_(network, rank_count()) {
     for (int index = 0; index < rank_count(); ++index) {
       Rank& rank = ranks_[index];
-      rank.program = &plan.programs[index % plan.mesh.pipeline];
+      rank.program = &plan.program_of(index);
       const std::vector<Instruction>& instructions = rank.program->instructions;
       rank.starts = rank.ends = std::vector<double>(instructions.size(), kNotYet);
       for (int at = 0; at < std::ssize(instructions); ++at) {
@@ -90,7 +105,7 @@ class Simulator {
     return network_.ordered_launches && communicates(instruction);
   }
 
-  // A launch may release the next one, on a stream that the loop has passed.
+  // One launch may release the next on a stream that was already looked at, so this repeats.
   void start_ready(int rank) {
     std::size_t unlaunched = 0;
     do {
@@ -112,16 +127,17 @@ class Simulator {
     }
     lane.busy = true;
     state.starts[index] = now_;
-    if (instruction.action == Action::sum_totals) {
-      join_totals();
-    } else {
-      post(rank, lane, instruction);
-    }
+    if (instruction.action == Action::sum_totals) return join_totals();
+    lane.summed_bytes = 0;
+    if (instruction.action == Action::exchange) post(rank, lane, instruction);
+    if (lane.messages_left == 0) begin_work(rank, instruction.stream);
   }
 
-  // Of two ranks that exchange messages, the later one to get there sends them off.
+  // A message leaves when the later of its two ranks reaches the exchange.
   void post(int rank, Lane& lane, const Instruction& instruction) {
-    for (const Delivery& delivery : messages_of(rank, instruction)) {
+    const Exchange exchange = exchange_of(plan_, rank, instruction);
+    lane.summed_bytes = static_cast<double>(exchange.term_bytes * std::ssize(exchange.terms));
+    for (const Delivery& delivery : deliveries_of(exchange, rank, instruction.stream)) {
       ++lane.messages_left;
       const int peer = delivery.from == rank ? delivery.to : delivery.from;
       const Lane& theirs = lane_of(peer, instruction.stream);
@@ -129,34 +145,6 @@ class Simulator {
         traffic_.send(delivery, now_);
       }
     }
-    if (lane.messages_left == 0) begin_work(rank, instruction.stream);
-  }
-
-  std::vector<Delivery> messages_of(int rank, const Instruction& instruction) const {
-    std::vector<Delivery> messages;
-    const auto add = [&](int from, int to, double bytes) {
-      if (bytes > 0) messages.push_back({from, to, instruction.stream, bytes});
-    };
-    const Action action = instruction.action;
-    if (action == Action::send || action == Action::receive) {
-      const int peer = rank - rank % plan_.mesh.pipeline + instruction.peer;
-      const bool sends = action == Action::send;
-      messages.push_back({sends ? rank : peer, sends ? peer : rank, instruction.stream,
-                          static_cast<double>(workload_.residual_bytes)});
-    } else if (action == Action::reduce || action == Action::share) {
-      const Sharing& sharing = plan_.sharing[instruction.bucket];
-      const auto bytes = [&](const Sharing::Shard& from, const Sharing::Shard& to) -> double {
-        return action == Action::reduce ? kFloatBytes * to.count * sharing.holders_on(from.rank)
-                                        : from.count * workload_.weight_element_bytes;
-      };
-      const Sharing::Shard& own = *sharing.shard_of(rank);
-      for (const Sharing::Shard& other : sharing.shards) {
-        if (other.rank == rank) continue;
-        add(rank, other.rank, bytes(own, other));
-        add(other.rank, rank, bytes(other, own));
-      }
-    }
-    return messages;
   }
 
   void deliver(const Delivery& delivery) {
@@ -171,7 +159,8 @@ class Simulator {
   // The totals are few, so they go by recursive doubling, when all other traffic has ended.
   void join_totals() {
     if (++at_totals_ < rank_count()) return;
-    const double bytes = kFloatBytes * (plan_.norm_tiles + plan_.microbatches * plan_.mesh.data);
+    const double bytes =
+        kFloatBytes * (plan_.norm_tiles + plan_.microbatches * plan_.mesh.pipelines());
     double ends = now_;
     for (int distance = 1; distance < rank_count(); distance *= 2) {
       ends += network_.between(0, std::min(2 * distance, rank_count()) - 1).seconds(bytes);
@@ -185,28 +174,22 @@ class Simulator {
     if (!instruction.extents.empty()) {
       delay_compute(rank, channel_of(instruction).compute_per_byte * instruction.copied_bytes());
     }
-    if (stream == kReductionStream) delay_compute(rank, seconds);
+    if (communicates(instruction)) delay_compute(rank, seconds);
     set_timer(rank, stream, now_ + seconds);
   }
 
-  double work_seconds(int rank, const Instruction& instruction) const {
-    const auto layer = [&](Pass pass) {
-      return workload_.layers[instruction.layer].seconds[static_cast<int>(pass)];
-    };
+  double work_seconds(int rank, const Instruction& instruction) {
     const auto elements = [&] { return optimizer_elements(plan_, workload_, rank, instruction); };
     switch (instruction.action) {
-      case Action::forward: return layer(Pass::F);
-      case Action::backward_input: return layer(Pass::B);
-      case Action::backward_weight: return layer(Pass::W);
-      case Action::recompute: return workload_.layers[instruction.layer].recompute_seconds;
+      case Action::exchange:
+        return optimizer_.reduce * (lane_of(rank, instruction.stream).summed_bytes / kFloatBytes);
       case Action::store: return channel_of(instruction).store_seconds(instruction.copied_bytes());
       case Action::load: return channel_of(instruction).load_seconds(instruction.copied_bytes());
       case Action::begin:
       case Action::clear: return optimizer_.clear * elements();
-      case Action::reduce: return optimizer_.reduce * elements();
-      case Action::guess:
+      case Action::speculative_update:
       case Action::update: return optimizer_.update * elements();
-      default: return 0;
+      default: return kernel_seconds(workload_, instruction);
     }
   }
 
@@ -220,7 +203,7 @@ class Simulator {
     timers_.emplace(time, rank, stream);
   }
 
-  // An idle stream has no end, and so stays as it is.
+  // This changes nothing on an idle stream, whose end is infinite.
   void delay_compute(int rank, double seconds) { lane_of(rank, kComputeStream).ends += seconds; }
 
   void end_work(int rank, int stream) {
@@ -271,10 +254,11 @@ double optimizer_elements(const Plan& plan, const Workload& workload, int rank,
   if (action == Action::clear || (action == Action::begin && instruction.phase == Phase::body)) {
     return static_cast<double>(memory_of(plan, workload, rank).gradients) / kFloatBytes;
   }
-  if (action != Action::reduce && action != Action::guess && action != Action::update) return 0;
-  const Sharing& sharing = plan.sharing[instruction.bucket];
-  const std::int64_t terms = action == Action::reduce ? std::ssize(sharing.holders) : 1;
-  return static_cast<double>(sharing.shard_of(rank)->count * terms);
+  const bool reduces = instruction.reduces_gradients();
+  if (!reduces && action != Action::speculative_update && action != Action::update) return 0;
+  const Sharding& sharding = plan.sharding_of(instruction.bucket, rank);
+  const std::int64_t terms = reduces ? std::ssize(sharding.holders) : 1;
+  return static_cast<double>(sharding.shard_of(rank)->count * terms);
 }
 
 }  // namespace stagecraft

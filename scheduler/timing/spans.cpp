@@ -1,10 +1,15 @@
 #include "scheduler/timing/spans.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 namespace stagecraft {
 namespace {
+
+constexpr std::array kCollectiveNames = {"",           "send",      "receive", "reduce-scatter",
+                                         "all-gather", "all-to-all"};
+constexpr std::array kAxisNames = {"data", "pipeline", "context", "tensor"};
 
 bool continues(const Instruction& earlier, const Instruction& later) {
   return earlier.column == later.column && (later.column >= 0 || earlier.action == later.action);
@@ -37,16 +42,16 @@ std::int64_t peak_live_bytes(const Program& program, const Span& span) {
 }
 
 std::vector<Handover> handovers_of(const Plan& plan, const StepSpans& spans) {
-  // By replica, microbatch, direction and place along it, so that an op's taker comes right after
-  // it.
+  // Keyed by pipeline, microbatch, direction and place in that direction, so that the op that takes
+  // a result has the key after the op that makes it.
   std::map<std::array<int, 4>, std::pair<int, Span>> ops;
   for (int rank = 0; rank < std::ssize(spans); ++rank) {
     for (const Span& span : spans[rank]) {
       const Instruction& first = plan.program_of(rank).instructions[span.first];
       if (first.column < 0 || first.op.kind == OpKind::W) continue;
       const int direction = first.op.kind == OpKind::F ? 1 : -1;
-      ops[{rank / plan.mesh.pipeline, first.op.microbatch, direction, direction * first.op.stage}] =
-          {rank, span};
+      ops[{plan.mesh.pipeline_of(rank), first.op.microbatch, direction,
+           direction * first.op.stage}] = {rank, span};
     }
   }
   std::vector<Handover> handovers;
@@ -65,18 +70,19 @@ std::string label_of(const Instruction& instruction) {
     case Action::backward_input:
     case Action::backward_weight:
     case Action::evaluate: return to_string(instruction.op);
-    case Action::send: return "send " + to_string(instruction.op);
-    case Action::receive: return "receive " + to_string(instruction.op);
+    case Action::exchange:
+      if (instruction.bucket >= 0)
+        return instruction.reduces_gradients() ? "reduce gradients" : "share weights";
+      return kCollectiveNames[static_cast<int>(instruction.collective)] +
+             (" " + to_string(instruction.op));
     case Action::store: return instruction.bucket < 0 ? to_string(instruction.op) : "offload state";
     case Action::load: return instruction.bucket < 0 ? to_string(instruction.op) : "reload state";
     case Action::begin: return "begin";
     case Action::clear: return "clear";
-    case Action::guess: return "guess update";
-    case Action::reduce: return "reduce gradients";
+    case Action::speculative_update: return "guess update";
     case Action::sum_totals: return "sum totals";
-    case Action::publish: return "take norm";
+    case Action::take_norm: return "take norm";
     case Action::update: return "update";
-    case Action::share: return "share weights";
     case Action::finish: return "finish";
   }
   return {};
@@ -87,7 +93,8 @@ std::string stream_name(const Instruction& instruction) {
   if (instruction.stream == kReductionStream) return "reduction";
   if (instruction.stream == kHostStream) return "host offload";
   if (instruction.stream == kDiskStream) return "ssd offload";
-  return (instruction.action == Action::send ? "to rank " : "from rank ") +
+  if (instruction.peer < 0) return kAxisNames[static_cast<int>(instruction.axis)];
+  return (instruction.collective == Collective::send ? "to rank " : "from rank ") +
          std::to_string(instruction.peer);
 }
 

@@ -18,7 +18,7 @@ struct Span {
   double end = 0;
 };
 
-// One step on one clock, by rank over all replicas.
+// One step on one clock, by rank of the mesh.
 using StepSpans = std::vector<std::vector<Span>>;
 
 enum class Timed : std::uint8_t { compute_stream, all_streams };
@@ -40,7 +40,7 @@ std::vector<Handover> handovers_of(const Plan& plan, const StepSpans& spans);
 
 // Such as "2B7", "send 2B7" or "update".
 std::string label_of(const Instruction& instruction);
-// Of the instruction's stream on its rank, such as "compute" or "to rank 3".
+// The name of the instruction's stream on its rank, such as "compute" or "to rank 3".
 std::string stream_name(const Instruction& instruction);
 
 }  // namespace stagecraft

@@ -5,7 +5,7 @@
 
 namespace stagecraft {
 
-// Of one value or more, interpolating between the two nearest.
+// Needs one value or more, and interpolates between the two nearest.
 inline double quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);
   const double place = fraction * static_cast<double>(values.size() - 1);

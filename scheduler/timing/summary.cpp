@@ -11,16 +11,17 @@ namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-// With no barrier, a step lasts from a rank's first op until its guess has been shared, and the
-// update has been made. A rank that ran ahead has the previous step's update within that stretch.
+// With no barrier, a step lasts from a rank's first op until its speculative update has been
+// gathered, plus the real update. A rank that ran ahead already has the previous step's real update
+// within that stretch, between its prefix and its `clear`.
 double stretch_without_barrier(const Program& program, const std::vector<Span>& spans) {
   double first_op = kNever;
-  double guessed = 0;
+  double body_end = 0;
   double updating = 0;
   for (const Span& span : spans) {
     const Instruction& first = program.instructions[span.first];
     if (first.column >= 0) first_op = std::min(first_op, span.start);
-    if (first.action == Action::finish && first.phase == Phase::body) guessed = span.end;
+    if (first.action == Action::finish && first.phase == Phase::body) body_end = span.end;
     if (first.action == Action::update) updating += span.end - span.start;
   }
   const auto cut = std::ranges::find(spans, Action::clear, [&](const Span& span) {
@@ -29,7 +30,7 @@ double stretch_without_barrier(const Program& program, const std::vector<Span>& 
   const auto before =
       std::ranges::find(std::make_reverse_iterator(cut), spans.rend(), kComputeStream,
                         [&](const Span& span) { return program.instructions[span.first].stream; });
-  return guessed - first_op + std::max(0.0, updating - (cut->start - before->end));
+  return body_end - first_op + std::max(0.0, updating - (cut->start - before->end));
 }
 
 // The layers' copies of one op show as one where they follow each other without a break.

@@ -33,7 +33,7 @@ StepSummary median_summary(const std::vector<StepSummary>& steps);
 
 struct SlowRank {
   int rank;
-  double factor;  // its compute time over the predicted, beside the typical rank's
+  double factor;  // measured over predicted compute time, relative to the median rank's
 };
 
 // Goes by compute time alone, so the ranks that wait for a slow one are not blamed.

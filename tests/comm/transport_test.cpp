@@ -27,13 +27,13 @@ class TransportTest : public testing::TestWithParam<test::Backend> {
     prepare_nccl_environment(rank_, GpuSharing::shared);
     device_ = test::open_device_or_skip(GetParam().kind);
     if (!device_) return;
-    std::vector<ChannelRoute> routes = {{ring, {0, 1, 2}, {next_}, {previous_}}};
+    std::vector<Route> routes = {{ring, {0, 1, 2}, {next_}, {previous_}}};
     if (rank_ == 1)
       routes.insert(routes.end(), {{upward, {1, 2}, {2}}, {downward, {1, 2}, {}, {2}}});
     if (rank_ == 2)
       routes.insert(routes.end(), {{upward, {1, 2}, {}, {1}}, {downward, {1, 2}, {1}}});
-    routes.push_back({.channel = large_sum, .ranks = {0, 1, 2}, .summed = kLarge});
-    routes.push_back({.channel = small_sum, .ranks = {0, 1, 2}, .summed = 5});
+    routes.push_back({.id = large_sum, .ranks = {0, 1, 2}, .summed = kLarge});
+    routes.push_back({.id = small_sum, .ranks = {0, 1, 2}, .summed = 5});
     transport_ = on_gpu() ? open_nccl_transport(world(), *device_, routes)
                           : open_mpi_transport(world(), *device_, routes);
     for (auto& stream : streams_) stream = device_->make_stream("channel", Priority::high);

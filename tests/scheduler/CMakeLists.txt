@@ -1,5 +1,8 @@
-stagecraft_library(random_table random_table.cpp)
+stagecraft_library(random_table random_table.cpp workloads.cpp)
 target_link_libraries(stagecraft_random_table PUBLIC stagecraft_scheduler)
+
+stagecraft_library(program_checks program_checks.cpp)
+target_link_libraries(stagecraft_program_checks PUBLIC stagecraft_random_table GTest::gmock)
 
 stagecraft_tests(scheduler
   SOURCES evaluate_test.cpp offload_test.cpp peers_test.cpp pictures_test.cpp schedules_test.cpp
@@ -15,5 +18,5 @@ add_subdirectory(planner)
 add_subdirectory(simulation)
 
 stagecraft_tests(lowering
-  SOURCES lowering_test.cpp memory_lowering_test.cpp program_checks.cpp summary_test.cpp
-  LIBRARIES stagecraft_random_table)
+  SOURCES exchange_test.cpp lowering_test.cpp memory_lowering_test.cpp summary_test.cpp
+  LIBRARIES stagecraft_program_checks)

@@ -6,6 +6,7 @@
 #include "scheduler/schedules.h"
 #include "tests/scheduler/program_checks.h"
 #include "tests/scheduler/random_table.h"
+#include "tests/scheduler/workloads.h"
 
 namespace stagecraft {
 namespace {
@@ -54,7 +55,8 @@ TEST(Lowering, NoTransferFollowsAQueueOfSlowReductions) {
     Workload workload = workload_with(split.back(), seed);
     const auto plan_on = [&](const Network& network) {
       workload.network = network;
-      return lower(table, split, workload, {1 + seed % 3, table.ranks()}, Purpose::train,
+      return lower(table, split, workload, {static_cast<int>(1 + seed % 3), table.ranks()},
+                   Purpose::train,
                    {.sync = seed % 5 < 2 ? OptimizerSync::post_validate : OptimizerSync::barrier});
     };
     EXPECT_LE(reductions_before_a_transfer(plan_on({.within_node = {.bandwidth = 1e-3}})), 1);
@@ -83,14 +85,14 @@ TEST(Lowering, NeighboursOnOneRankExchangeNoMessages) {
   const Plan plan = lowered(make_schedule("zb-v", {.ranks = 2, .microbatches = 3}), 0);
   const auto& turn = plan.programs[1].instructions;
   // Four stages have three boundaries, of which one is inside this rank.
-  EXPECT_EQ(std::ranges::count(turn, Action::send, &Instruction::action), 2 * 3);
-  EXPECT_EQ(std::ranges::count(turn, Action::receive, &Instruction::action), 2 * 3);
+  EXPECT_EQ(std::ranges::count(turn, Collective::send, &Instruction::collective), 2 * 3);
+  EXPECT_EQ(std::ranges::count(turn, Collective::receive, &Instruction::collective), 2 * 3);
 }
 
-TEST(Lowering, ShardsCoverASharedGroupInWholeBlocks) {
+TEST(Lowering, ShardsCoverASharedBucketInWholeTiles) {
   const Plan plan =
       lowered(make_schedule("1f1b", {.ranks = 2, .microbatches = 2}), 0, Purpose::train, 3);
-  const Sharing& tied = plan.sharing.back();
+  const Sharding& tied = plan.shardings.back()[0];
   using testing::ElementsAre;
   using testing::FieldsAre;
   EXPECT_THAT(tied.holders, ElementsAre(FieldsAre(0, 0), FieldsAre(1, 3), FieldsAre(2, 0),
@@ -98,7 +100,23 @@ TEST(Lowering, ShardsCoverASharedGroupInWholeBlocks) {
   EXPECT_THAT(tied.shards,
               ElementsAre(FieldsAre(0, 0, 16), FieldsAre(1, 16, 16), FieldsAre(2, 32, 16),
                           FieldsAre(3, 48, 16), FieldsAre(4, 64, 16), FieldsAre(5, 80, 20)));
-  EXPECT_EQ(tied.first_block, 4 * 3);
+  EXPECT_EQ(tied.first_tile, 4 * 3);
+}
+
+TEST(Lowering, EachSliceOfACutBucketHasItsOwnHoldersAndTiles) {
+  Workload workload = workload_with(2, 0);
+  workload.buckets[0].is_cut = true;
+  workload.smallest_shard = 2;
+  const Plan plan = lower(make_schedule("1f1b", {.ranks = 2, .microbatches = 2}), {0, 1, 2},
+                          workload, {.data = 2, .pipeline = 2, .tensor = 2}, Purpose::train);
+  using testing::ElementsAre;
+  using testing::FieldsAre;
+  EXPECT_THAT(plan.sharding_of(0, 5),
+              FieldsAre(ElementsAre(FieldsAre(1, 0), FieldsAre(5, 0)),
+                        ElementsAre(FieldsAre(1, 0, 32), FieldsAre(5, 32, 8)), 3));
+  EXPECT_THAT(plan.sharding_of(1, 3).holders,
+              ElementsAre(FieldsAre(2, 1), FieldsAre(3, 1), FieldsAre(6, 1), FieldsAre(7, 1)));
+  EXPECT_EQ(plan.norm_tiles, 2 * 3 + 3 + 7);
 }
 
 TEST(Lowering, TheOrderHashTellsSchedulesApart) {

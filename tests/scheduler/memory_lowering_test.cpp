@@ -12,6 +12,7 @@
 #include "scheduler/timing/summary.h"
 #include "tests/scheduler/program_checks.h"
 #include "tests/scheduler/random_table.h"
+#include "tests/scheduler/workloads.h"
 
 namespace stagecraft {
 namespace {
@@ -24,11 +25,11 @@ struct Step {
   Table table;
   Workload workload;
   std::vector<int> split;
-  int replicas = 1;
+  Mesh mesh{.pipeline = table.ranks()};
 
-  Step(Table rows, int layers_a_stage, std::uint64_t seed = 0, int remade = 0)
+  Step(Table rows, int layers_a_stage, std::uint64_t seed = 0, int recomputed = 0)
       : table(std::move(rows)),
-        workload(workload_with(table.stages * layers_a_stage, seed, remade)) {
+        workload(workload_with(table.stages * layers_a_stage, seed, recomputed)) {
     for (int stage = 0; stage <= table.stages; ++stage) split.push_back(stage * layers_a_stage);
   }
 
@@ -45,7 +46,7 @@ struct Step {
   static constexpr std::int64_t kSaved = 5 * 16 * kResidual;
 
   Plan plan(const StepOptions& options = {}) const {
-    return lower(table, split, workload, {replicas, table.ranks()}, Purpose::train, options);
+    return lower(table, split, workload, mesh, Purpose::train, options);
   }
   Plan plan(const OffloadRequest& offload) const { return plan(StepOptions{.offload = offload}); }
   double seconds(const Plan& plan) const {
@@ -54,7 +55,7 @@ struct Step {
 
   std::int64_t need(const Plan& plan) const {
     std::int64_t most = 0;
-    for (int rank = 0; rank < table.ranks() * replicas; ++rank)
+    for (int rank = 0; rank < mesh.ranks(); ++rank)
       most = std::max(most, memory_of(plan, workload, rank).total());
     return most;
   }
@@ -64,15 +65,21 @@ std::int64_t count(const Program& program, Action action) {
   return std::ranges::count(program.instructions, action, &Instruction::action);
 }
 
+// In the last hundred, the layers communicate.
 TEST(MemoryLowering, RandomPlansNeitherDeadlockNorRaceAndKeepTheirLimits) {
   std::int64_t stores = 0;
   std::int64_t offloaded_states = 0;
-  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
     Table table = random_table(seed, 1 + seed % 4, 6, 4, seed % 2 == 0);
     Step step(random() % 2 == 0 ? with_random_offloads(table, seed) : table, 2, seed, random() % 3);
-    step.replicas = 1 + random() % 3 / 2;
+    step.mesh.data = 1 + random() % 3 / 2;
+    if (seed >= 200) {
+      step.mesh.context = 1 + random() % 2;
+      step.mesh.tensor = 1 + random() % 3;
+      step.workload = communicating_workload(step.split.back(), seed, random() % 3, step.mesh);
+    }
     StepOptions options{.sync = static_cast<OptimizerSync>(random() % 3 / 2),
                         .offload = {.policy = static_cast<OffloadPolicy>(random() % 4)}};
     const auto rate = [&] { return kResidual * std::pow(4.0, random() % 5); };
@@ -179,7 +186,7 @@ TEST(MemoryLowering, WhatTheSsdHasNoTimeForSpillsToTheHost) {
 
 TEST(MemoryLowering, OptimizerStateMakesRoomForActivations) {
   Step step = Step::even("gpipe", 1, 8, 4);
-  step.workload.bucket_sizes.assign(5, Step::kSaved / 8);  // state is 8 bytes an element
+  step.workload.buckets.assign(5, {Step::kSaved / 8});  // state is 8 bytes an element
   const Plan plain = step.plan();
   const Plan plan = step.plan(
       OffloadRequest{{channel(Tier::host, 4 * Step::kSaved)}, OffloadPolicy::lifetime, 1});
@@ -212,10 +219,10 @@ TEST(MemoryLowering, CopiesKeepTheirPlaceInTheRowAndTheEvaluatorsTimes) {
   EXPECT_LT(simulated.ranks[0].ops.back().end, evaluated.ranks[0].ops.back().end);
 }
 
-TEST(MemoryLowering, RecomputationHoldsOnlyWhatItDoesNotRemake) {
-  const auto held_by_a_microbatch = [](int remade) {
+TEST(MemoryLowering, RecomputationHoldsOnlyWhatItDoesNotRecompute) {
+  const auto held_by_a_microbatch = [](int recomputed) {
     const auto arena = [&](int microbatches) {
-      const Step step(make_schedule("gpipe", {.microbatches = microbatches}), 4, 0, remade);
+      const Step step(make_schedule("gpipe", {.microbatches = microbatches}), 4, 0, recomputed);
       return step.plan().programs[0].arena_bytes;
     };
     return (arena(9) - arena(8)) / kResidual;
@@ -228,7 +235,7 @@ TEST(MemoryLowering, RecomputationHoldsOnlyWhatItDoesNotRemake) {
 TEST(MemoryLowering, WithNoBarrierZbH2HasNoBubble) {
   Step step = Step::even("zb-h2", 4, 12, 1);
   for (Workload::Layer& layer : step.workload.layers) layer.buckets.resize(1);  // untied
-  step.workload.bucket_sizes.pop_back();
+  step.workload.buckets.pop_back();
   const Plan plan = step.plan(StepOptions{.sync = OptimizerSync::post_validate});
   EXPECT_EQ(step.seconds(plan), 12 * 3);
   EXPECT_EQ(step.seconds(step.plan()), 12 * 3 + 3);

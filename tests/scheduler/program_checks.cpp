@@ -1,25 +1,29 @@
 #include "tests/scheduler/program_checks.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
+#include "scheduler/lowering/exchange.h"
 #include "scheduler/timing/spans.h"
 
 namespace stagecraft {
 namespace {
 
+using Runs = std::map<std::array<int, 3>, int>;  // by microbatch, layer and segment
+
 class MemoryChecker {
  public:
-  MemoryChecker(const Plan& plan, const Workload& workload, int rank)
-      : plan_(plan), workload_(workload), program_(plan.programs[rank]) {
+  MemoryChecker(const Plan& plan, const Workload& workload, int rank, Runs& runs)
+      : workload_(workload), program_(plan.program_of(rank)), runs_(runs) {
     const RankMemory memory = memory_of(plan, workload, rank);
     arena_bytes_ = memory.activations + memory.overhang;
-    for (const OffloadedState& lodging : program_.offloaded_states) {
-      for (std::int64_t unit = 0; unit < lodging.bytes; unit += kUnit) {
+    for (const OffloadedState& state : program_.offloaded_states) {
+      for (std::int64_t unit = 0; unit < state.bytes; unit += kUnit) {
         EXPECT_TRUE(
-            cells_.emplace(lodging.offset + unit, Cell{{state_of(lodging.bucket), unit}}).second);
+            cells_.emplace(state.offset + unit, Cell{{state_of(state.bucket), unit}}).second);
       }
     }
   }
@@ -28,11 +32,11 @@ class MemoryChecker {
     for (const Instruction& step : program_.instructions) {
       follow_clocks(step);
       if (step.peer >= 0) check_transfer(step);
-      if (step.column >= 0) check_layer(step);
+      if (step.segments != 0) check_segments(step);
       if (!step.extents.empty()) check_copy(step);
-      if (const OffloadedState* lodging = program_.offloaded_state_of(step.bucket);
-          lodging && step.action == Action::update) {
-        access(lodging->offset, lodging->bytes, state_of(step.bucket), false);
+      if (const OffloadedState* state = program_.offloaded_state_of(step.bucket);
+          state && step.action == Action::update) {
+        access(state->offset, state->bytes, state_of(step.bucket), false);
       }
       ++index_;
     }
@@ -40,7 +44,7 @@ class MemoryChecker {
 
  private:
   using Clock = std::map<int, int>;  // by stream: all instructions before this one have ended
-  using Name = std::array<int, 3>;   // microbatch, layer and operand
+  using Name = std::array<int, 3>;   // microbatch, layer and tensor
   using Content = std::pair<Name, std::int64_t>;  // and where in that tensor
   static constexpr std::int64_t kUnit = 256;
 
@@ -51,10 +55,17 @@ class MemoryChecker {
 
   static Name state_of(int bucket) { return {-1, bucket, 0}; }
 
-  static Name name_of(const Instruction& step, int operand) {
-    if (operand == kY) return {step.op.microbatch, step.layer + 1, kX};
-    if (operand == kDX) return {step.op.microbatch, step.layer - 1, kDY};
-    return {step.op.microbatch, step.layer, operand};
+  // A tensor between two layers has the name that its reader gives it.
+  Name name_of(const Instruction& step, int tensor) const {
+    const Workload::Layer& layer = workload_.layers[step.layer];
+    const Role role = layer.tensors[tensor].role;
+    if (role != Role::output && role != Role::input_gradient)
+      return {step.op.microbatch, step.layer, tensor};
+    const std::vector<int> own = layer.tensors_with(role);
+    const int reader = step.layer + (role == Role::output ? 1 : -1);
+    const std::vector<int> theirs = workload_.layers[reader].tensors_with(
+        role == Role::output ? Role::input : Role::output_gradient);
+    return {step.op.microbatch, reader, theirs.at(std::ranges::find(own, tensor) - own.begin())};
   }
 
   void follow_clocks(const Instruction& step) {
@@ -81,26 +92,38 @@ class MemoryChecker {
   }
 
   void check_transfer(const Instruction& step) {
-    access(step.operands[0], kResidual, name_of(step, step.op.kind == OpKind::F ? kY : kDX),
-           step.action == Action::receive);
+    const Workload::Layer& sender = workload_.layers[step.layer];
+    const std::vector<int> tensors =
+        sender.tensors_with(step.op.kind == OpKind::F ? Role::output : Role::input_gradient);
+    ASSERT_EQ(step.operands.size(), tensors.size());
+    for (std::size_t index = 0; index < tensors.size(); ++index) {
+      access(step.operands[index], sender.tensors[tensors[index]].bytes,
+             name_of(step, tensors[index]), step.collective == Collective::receive);
+    }
   }
 
-  void check_layer(const Instruction& step) {
+  void check_segments(const Instruction& step) {
+    const Workload::Layer& layer = workload_.layers[step.layer];
+    const bool exchanges = step.action == Action::exchange;
     std::set<std::int64_t> offsets;
-    for (int operand = 0; operand < std::ssize(step.operands); ++operand) {
-      const std::int64_t offset = step.operands[operand];
-      if (offset == kAbsent) continue;
-      EXPECT_TRUE(offsets.insert(offset).second);
-      const Workload::Tensor tensor =
-          operand < kFirstTensor ? Workload::Tensor{kResidual, operand == kDX ? Pass::B : Pass::F}
-                                 : workload_.layers[step.layer].tensors[operand - kFirstTensor];
-      const bool writes = plan_.purpose == Purpose::evaluate || step.action == Action::forward
-                              ? operand != kX
-                          : step.action == Action::recompute
-                              ? tensor.remade
-                              : step.action == Action::backward_input && tensor.first == Pass::B;
-      access(offset, tensor.bytes, name_of(step, operand), writes);
+    for (const std::int64_t offset : step.operands)
+      EXPECT_TRUE(offset == kAbsent || offsets.insert(offset).second);
+    for (std::size_t index = 0; index < layer.segments.size(); ++index) {
+      if (!has_segment(step.segments, index)) continue;
+      const Segment& segment = layer.segments[index];
+      ASSERT_EQ(segment.collective, step.collective);
+      const bool again = segment.pass == Pass::F && step.op.kind != OpKind::F;
+      if (!again) ++runs_[{step.op.microbatch, step.layer, static_cast<int>(index)}];
+      const auto touch = [&](int tensor, int operand, bool writes) {
+        ASSERT_NE(step.operands.at(operand), kAbsent);
+        access(step.operands[operand], layer.tensors[tensor].bytes, name_of(step, tensor), writes);
+      };
+      for (const int tensor : segment.reads) touch(tensor, exchanges ? 0 : tensor, false);
+      for (const int tensor : segment.writes)
+        touch(tensor, exchanges ? 1 : tensor, !again || layer.tensors[tensor].recomputed);
     }
+    if (exchanges && step.operands.size() > 2)
+      access(step.operands[2], step.sizes[2], {-2, -2, -2}, true);
   }
 
   void check_copy(const Instruction& step) {
@@ -138,9 +161,9 @@ class MemoryChecker {
     return cell;
   }
 
-  const Plan& plan_;
   const Workload& workload_;
   const Program& program_;
+  Runs& runs_;
   std::int64_t arena_bytes_;
   int index_ = 0;
   std::map<int, Clock> clocks_;
@@ -151,56 +174,45 @@ class MemoryChecker {
 
 }  // namespace
 
-Workload workload_with(int layers, std::uint64_t seed, int remade) {
-  Workload workload{.residual_bytes = kResidual, .hop_seconds = 0.3 * (seed % 4), .block_size = 16};
-  for (int layer = 0; layer < layers; ++layer) {
-    const double cost = (seed + 7 * layer) % 3;  // zero too
-    workload.layers.push_back({.tensors = {{3 * kResidual, Pass::F, Pass::B, remade > 0},
-                                           {kResidual, Pass::F, Pass::W, remade > 1},
-                                           {kResidual, Pass::B, Pass::B},
-                                           {3 * kResidual, Pass::B, Pass::W}},
-                               .buckets = {layer},
-                               .seconds = {cost, 2 * cost, 1},
-                               .recompute_seconds = remade * cost / 2});
-    workload.bucket_sizes.push_back(40);
-  }
-  workload.layers.front().buckets.push_back(layers);
-  workload.layers.back().buckets.push_back(layers);
-  workload.bucket_sizes.push_back(100);
-  return workload;
-}
-
 testing::AssertionResult completes_in_single_file(const Plan& plan) {
-  std::map<int, std::set<int>> ranks_at;
-  std::vector<std::vector<const Instruction*>> queues(plan.programs.size());
-  for (int rank = 0; rank < plan.mesh.pipeline; ++rank) {
-    for (const Instruction& step : plan.programs[rank].instructions) {
+  // By position in the order, stream, sender and receiver: the sizes of what each end posts.
+  std::map<std::array<int, 4>, std::array<std::vector<std::int64_t>, 2>> messages;
+  for (int rank = 0; rank < plan.mesh.ranks(); ++rank) {
+    int position = -1;
+    for (const Instruction& step : plan.program_of(rank).instructions) {
       if (!step.extents.empty()) continue;  // a copy needs nobody else
-      ranks_at[step.position].insert(rank);
-      queues[rank].push_back(&step);
-    }
-  }
-  std::vector<std::size_t> next(plan.programs.size());
-  const auto head = [&](int rank) { return *queues[rank].at(next[rank]); };
-  for (const auto& [position, ranks] : ranks_at) {
-    for (const int rank : ranks) {
-      const Instruction own = head(rank);
-      if (own.position != position)
-        return testing::AssertionFailure() << "rank " << rank << " is stuck";
-      if (own.peer < 0) continue;
-      const Instruction other = head(own.peer);
-      if (other.peer != rank || other.action == own.action || other.stream != own.stream ||
-          other.op != own.op) {
-        return testing::AssertionFailure() << label_of(own) << " meets " << label_of(other);
+      if (step.position <= std::exchange(position, step.position))
+        return testing::AssertionFailure() << "rank " << rank << " is stuck at " << label_of(step);
+      if (step.action != Action::exchange) continue;
+      for (const auto& [sends, peer, address, bytes] : exchange_of(plan, rank, step).messages) {
+        messages[{step.position, step.stream, sends ? rank : peer, sends ? peer : rank}]
+                [sends ? 0 : 1]
+                    .push_back(bytes);
       }
     }
-    for (const int rank : ranks) ++next[rank];
+  }
+  for (const auto& [key, ends] : messages) {
+    if (ends[0] == ends[1] && key[2] != key[3]) continue;
+    return testing::AssertionFailure() << "at " << key[0] << ", rank " << key[3]
+                                       << " does not receive what rank " << key[2] << " sends";
   }
   return testing::AssertionSuccess();
 }
 
 void check_memory(const Plan& plan, const Workload& workload) {
-  for (int rank = 0; rank < plan.mesh.pipeline; ++rank) MemoryChecker(plan, workload, rank).run();
+  Runs runs;
+  for (const int rank : plan.mesh.group(0, Axis::pipeline))
+    MemoryChecker(plan, workload, rank, runs).run();
+  for (int layer = 0; layer < std::ssize(workload.layers); ++layer) {
+    const std::vector<Segment>& segments = workload.layers[layer].segments;
+    for (int index = 0; index < std::ssize(segments); ++index) {
+      const Pass pass = segments[index].pass;
+      const bool is_due =
+          pass == Pass::F || (pass == Pass::score) == (plan.purpose == Purpose::evaluate);
+      for (int microbatch = 0; microbatch < plan.microbatches; ++microbatch)
+        ASSERT_EQ((runs[{microbatch, layer, index}]), is_due ? 1 : 0) << "layer " << layer;
+    }
+  }
 }
 
 }  // namespace stagecraft

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "scheduler/schedules.h"
+#include "tests/scheduler/workloads.h"
 
 namespace stagecraft {
 namespace {
@@ -27,10 +28,10 @@ struct SummaryTest : testing::Test {
   }
 
   Plan plan = lower(make_schedule("1f1b", {.ranks = 2, .microbatches = 1}), {0, 1, 2},
-                    {.layers = {{.buckets = {0}}, {.buckets = {1}}},
-                     .residual_bytes = 256,
-                     .bucket_sizes = {8, 8}},
-                    1, Purpose::train);
+                    with_residuals({.layers = {{.buckets = {0}}, {.buckets = {1}}},
+                                    .residual_bytes = 256,
+                                    .buckets = {{8}, {8}}}),
+                    {.pipeline = 2}, Purpose::train);
   StepSpans spans;
 };
 

@@ -15,7 +15,8 @@ std::map<std::int64_t, int> slots_of(const IdlePeriod& period) {
   return slots;
 }
 
-// A copy that the period before has left may be kept, from one step earlier.
+// The tier may keep the copy from the tensor's previous period, so its room is taken one step
+// early.
 int first_step(const IdlePeriod& period) { return std::max(period.from - 1, 0); }
 
 }  // namespace

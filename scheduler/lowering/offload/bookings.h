@@ -8,7 +8,7 @@
 
 namespace stagecraft::lowering {
 
-// What has been promised of one tier: its channel's time, and its room.
+// The channel time and the room of one tier that the evictions so far have taken.
 class Bookings {
  public:
   Bookings(const TierChannel& channel, int steps) : channel_(channel), steps_(steps) {}
@@ -16,8 +16,8 @@ class Bookings {
   const TierChannel& channel() const { return channel_; }
   double busy_seconds() const { return busy_seconds_; }
 
-  // The start of the first free stretch of this length from `time` on, or of the last that ends by
-  // it.
+  // Where a free stretch of this length starts: the first from `time` on, or the last that ends by
+  // `time`.
   double earliest(double time, double seconds) const;
   double latest(double time, double seconds) const;
   void book(double start, double seconds);

@@ -68,7 +68,7 @@ class Rewriter {
     const Holds holds = add_activation_copies();
     const std::vector<ArenaSlot> slots = assign_buffers(program_, value_bytes_, alignment_, holds);
     program_.arena_bytes = std::max(program_.arena_bytes, least_arena_bytes);
-    lodge_state(slots, least_arena_bytes);
+    offload_state(slots, least_arena_bytes);
     return std::move(program_);
   }
 
@@ -183,7 +183,7 @@ class Rewriter {
 
   // Between steps the state is whole in device memory, where checkpoints find it. It leaves as the
   // step begins, and returns once the activations have done with the slots that lie under it.
-  void lodge_state(const std::vector<ArenaSlot>& slots, std::int64_t least_arena_bytes) {
+  void offload_state(const std::vector<ArenaSlot>& slots, std::int64_t least_arena_bytes) {
     std::map<int, OffloadedState> offloaded_states;  // by period
     std::int64_t total = 0;
     for (const auto& [period, eviction] : evictions_) {
@@ -198,12 +198,12 @@ class Rewriter {
     std::vector<Copy> copies;
     std::map<int, std::span<const ArenaSlot>> under;  // by period
     std::map<int, std::int64_t> place;
-    for (auto& [period, lodging] : offloaded_states) {
-      lodging.offset += base;
-      program_.offloaded_states.push_back(lodging);
+    for (auto& [period, state] : offloaded_states) {
+      state.offset += base;
+      program_.offloaded_states.push_back(state);
       std::int64_t& tier_bytes = program_.tier_bytes[static_cast<int>(tier_of(period))];
-      place[period] = std::exchange(tier_bytes, tier_bytes + lodging.bytes);
-      under[period] = slots_under(slots, lodging);
+      place[period] = std::exchange(tier_bytes, tier_bytes + state.bytes);
+      under[period] = slots_under(slots, state);
       int last = step_at_[evictions_.at(period).back - 1];
       for (const ArenaSlot& slot : under[period]) last = std::max(last, slot.last_user);
       copies.push_back({0, 0, period, Action::store});
@@ -229,11 +229,10 @@ class Rewriter {
   }
 
   static std::span<const ArenaSlot> slots_under(const std::vector<ArenaSlot>& slots,
-                                                const OffloadedState& lodging) {
+                                                const OffloadedState& state) {
     const auto end_of = [](const ArenaSlot& slot) { return slot.offset + slot.bytes; };
-    return {
-        std::ranges::upper_bound(slots, lodging.offset, {}, end_of),
-        std::ranges::lower_bound(slots, lodging.offset + lodging.bytes, {}, &ArenaSlot::offset)};
+    return {std::ranges::upper_bound(slots, state.offset, {}, end_of),
+            std::ranges::lower_bound(slots, state.offset + state.bytes, {}, &ArenaSlot::offset)};
   }
 
   Program program_;

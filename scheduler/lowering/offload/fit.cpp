@@ -11,23 +11,23 @@ namespace {
 
 constexpr int kMostAttempts = 12;
 
-// A program serves every replica, so it must suit the one with the largest shards.
-std::int64_t total_bytes(const Plan& plan, const Workload& workload, int rank) {
+// A program serves every pipeline, so it must suit the one with the largest shards.
+std::int64_t total_bytes(const Plan& plan, const Workload& workload, int place) {
   std::int64_t most = 0;
-  for (int replica = 0; replica < plan.mesh.data; ++replica) {
-    most = std::max(most, memory_of(plan, workload, replica * plan.mesh.pipeline + rank).total());
-  }
+  for (const int rank : plan.mesh.ranks_at(Axis::pipeline, place))
+    most = std::max(most, memory_of(plan, workload, rank).total());
   return most;
 }
 
-// By bucket. Under post-validation the next step's activations are live during the update, so no
-// state can share their memory.
-std::vector<std::int64_t> movable_state(const Plan& plan, const Workload& workload, int rank) {
-  std::vector<std::int64_t> bytes(plan.sharing.size());
+// By bucket, the bytes of optimizer state that may be offloaded. Under post-validation the next
+// step's activations are live during the update, so no state can share their memory.
+std::vector<std::int64_t> movable_state(const Plan& plan, const Workload& workload, int place) {
+  std::vector<std::int64_t> bytes(plan.buckets());
   if (plan.sync == OptimizerSync::post_validate) return bytes;
-  for (std::size_t bucket = 0; bucket < bytes.size(); ++bucket) {
-    for (const Sharing::Shard& shard : plan.sharing[bucket].shards) {
-      if (shard.rank % plan.mesh.pipeline != rank) continue;
+  for (int bucket = 0; bucket < plan.buckets(); ++bucket) {
+    if (!workload.buckets[bucket].trains) continue;
+    for (const Sharding::Shard& shard : plan.shardings[bucket][0].shards) {
+      if (plan.mesh.index(shard.rank, Axis::pipeline) != place) continue;
       bytes[bucket] = std::max(bytes[bucket], state_bytes(plan, workload, shard));
     }
   }
@@ -67,7 +67,8 @@ void fit_in_memory(Plan& plan, int rank, const std::vector<Op>& row, const Workl
   if (request.policy == OffloadPolicy::all) unlimited.force_all(Evictor::Scope::activations);
   if (realize(unlimited) <= request.limit.value_or(TierChannel::kNoCapacity)) return;
 
-  // Pools take more than is ever live at once, so the target sinks until they fit.
+  // The pools of slots take more than is ever live at once, so the target is lowered until they
+  // fit.
   std::int64_t target = *request.limit - fixed_bytes;
   for (int attempt = 0; attempt < kMostAttempts && target > 0; ++attempt) {
     Evictor evictor = unlimited;
@@ -79,8 +80,8 @@ void fit_in_memory(Plan& plan, int rank, const std::vector<Op>& row, const Workl
     target -= std::max(excess, target >> (kMostAttempts - attempt));
   }
 
-  // The smallest program depends on no measured rate. For a tiny model it is the one with no
-  // copies, whose slots need not be whole pages.
+  // The limit cannot be met, so take the smallest program, which depends on no measured rate. For a
+  // tiny model that is the one with no copies, whose slots need not be whole pages.
   const Evictor nothing(times, request.channels);
   Evictor everything = nothing;
   everything.force_all(Evictor::Scope::state_too);

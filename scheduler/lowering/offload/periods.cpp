@@ -20,13 +20,28 @@ std::vector<ComputeStep> steps_of(const Program& placed, std::int64_t state_byte
   return steps;
 }
 
+// A step's own operands, and those of the layers' collectives just before and after it. A tensor is
+// thus loaded before a collective needs it, and stored only after that.
+std::vector<std::int64_t> values_used(const Program& program, int instruction) {
+  const std::vector<Instruction>& all = program.instructions;
+  std::vector<std::int64_t> values = all[instruction].operands;
+  for (const int direction : {-1, 1}) {
+    for (int at = instruction + direction;
+         at >= 0 && at < std::ssize(all) && all[at].stream != kComputeStream; at += direction) {
+      if (all[at].segments != 0)
+        values.insert(values.end(), all[at].operands.begin(), all[at].operands.end());
+    }
+  }
+  return values;
+}
+
 std::vector<TransferCell> cells_of(const Program& program, const IdleTimes& times,
                                    const std::vector<Op>& row) {
   const auto at = [&](int step) -> const Instruction& {
     return program.instructions[times.steps[step].instruction];
   };
-  std::map<std::pair<int, int>, std::vector<int>>
-      saved;  // by stage and microbatch, as B needs them
+  // By stage and microbatch, the periods of what F saves, in the order in which B needs them.
+  std::map<std::pair<int, int>, std::vector<int>> saved;
   for (int index = 0; index < std::ssize(times.periods); ++index) {
     const Op& from = at(times.periods[index].from).op;
     const Op& to = at(times.periods[index].to).op;
@@ -74,7 +89,7 @@ IdleTimes find_idle_times(const Program& program, const Program& placed, const s
   for (int step = 0; step < std::ssize(times.steps); ++step) {
     const Instruction& instruction = program.instructions[times.steps[step].instruction];
     std::map<int, IdlePeriod> ending;  // by where they began
-    for (const std::int64_t value : instruction.operands) {
+    for (const std::int64_t value : values_used(program, times.steps[step].instruction)) {
       if (value == kAbsent || value_bytes[value] < least_bytes) continue;
       const int from = std::exchange(last_use.try_emplace(value, step).first->second, step);
       if (step - from < 2) continue;

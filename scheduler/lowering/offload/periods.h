@@ -5,7 +5,8 @@
 
 #include "scheduler/lowering/plan.h"
 
-// One rank's step as the offload policies see it. Its compute stream's instructions are "steps".
+// One rank's program as the offload policies see it. In this folder, a "step" of the
+// rank is one instruction of its compute stream.
 namespace stagecraft::lowering {
 
 struct ComputeStep {
@@ -15,14 +16,14 @@ struct ComputeStep {
   std::int64_t held;  // bytes of activations, and of the optimizer state that has a period
 };
 
-// Tensors that one step uses, and no other until a later one. A tensor that two ops or layers need
-// is one value, and so is in one period at a time.
+// Tensors that the step `from` uses, and that nothing needs again until the step `to`. A tensor
+// that two ops or layers need is one value, and so is in one period at a time.
 struct IdlePeriod {
   int from;
   int to;
   std::vector<std::int64_t> values;
-  std::vector<std::int64_t> sizes;  // in step with those; of the bucket's state, if there are none
-  int bucket = -1;
+  std::vector<std::int64_t> sizes;  // by value, or with no values, the size of the bucket's state
+  int bucket = -1;                  // if this is optimizer state
   std::int64_t bytes = 0;
 };
 

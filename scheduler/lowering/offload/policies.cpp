@@ -86,7 +86,8 @@ void Evictor::hide_activations() {
   add_slack(after + (before - after) / kSavingsPerSlack);
 }
 
-// A period's merit only falls as others are chosen, so it is looked at again only at the top.
+// A period's merit can only fall as others are chosen, so it is recomputed only when it tops the
+// queue.
 void Evictor::hide_above(std::int64_t target) {
   for (int channel = 0; channel < std::ssize(bookings_); ++channel) {
     std::priority_queue<std::pair<double, int>> candidates;
@@ -108,8 +109,8 @@ void Evictor::hide_above(std::int64_t target) {
   }
 }
 
-// What is on its way anyway stays out longer, which costs no more traffic. After that, what is
-// needed last goes first.
+// Periods that are already offloaded are kept out for longer, which costs no more traffic. If that
+// is not enough, the tensors that are needed last are offloaded first.
 void Evictor::force_down_to(std::int64_t target) {
   for (int step = 0; step < std::ssize(held_); ++step) {
     for (const bool chosen : {true, false}) {
@@ -131,7 +132,8 @@ void Evictor::force_all(Scope scope) {
   }
 }
 
-// A step at a time, so that all copies get their share. One that would free nothing is dropped.
+// Each copy gains one step at a time, so that all get a share. An eviction that would then free
+// nothing is dropped.
 void Evictor::add_slack(std::int64_t target) {
   for (int round = 0; round < kMostSlackSteps; ++round) {
     for (std::size_t period = 0; period < evictions_.size(); ++period) {
@@ -150,7 +152,8 @@ void Evictor::add_slack(std::int64_t target) {
   }
 }
 
-// The earliest store and the latest load that the channel has time for, if a step lies between.
+// The earliest store and the latest load that the channel has time for. Empty unless a whole step
+// lies between them.
 std::optional<Eviction> Evictor::hidden(int period, int channel) const {
   const IdlePeriod& idle = times_.periods[period];
   const Bookings& tier = bookings_[channel];
@@ -163,7 +166,7 @@ std::optional<Eviction> Evictor::hidden(int period, int channel) const {
   return Eviction{channel, gone, back, store_time, load_time};
 }
 
-// Bytes times the seconds over the target that it relieves, for each second of the channel.
+// The eviction's bytes, times the seconds above the target that it relieves, per second of copying.
 double Evictor::merit(int period, const Eviction& eviction, std::int64_t target) const {
   double relieved = 0;
   for (int step = eviction.gone; step < eviction.back; ++step) {
@@ -185,7 +188,7 @@ void Evictor::accept(int period, const Eviction& eviction) {
   release(period, eviction.gone, eviction.back);
 }
 
-// Has the period out of memory for at least these steps, if a tier has room.
+// Keeps the period's tensors out of device memory for at least these steps, if a tier has room.
 void Evictor::force_out(int period, int first_step, int end_step) {
   const double load_time = times_.steps[end_step - 1].end;
   if (!evictions_[period]) {
@@ -219,7 +222,7 @@ std::optional<int> Evictor::least_busy_with_room(int period) const {
   return best;
 }
 
-// In steps, which unlike seconds are the same in every run.
+// Lengths count steps, which unlike seconds are the same in every run.
 std::vector<int> Evictor::longest_first() const {
   std::vector<int> order(evictions_.size());
   std::iota(order.begin(), order.end(), 0);

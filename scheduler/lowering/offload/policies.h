@@ -16,7 +16,7 @@ struct Eviction {
   int back;
   double store_time;
   double load_time;
-  // The steps that the copies must follow beside those that use their memory, as cells ask.
+  // Where a table's cells place the copies: the steps that the store and the load must follow.
   int store_after = 0;
   int load_after = 0;
 };
@@ -24,21 +24,23 @@ struct Eviction {
 // By period.
 using Evictions = std::vector<std::optional<Eviction>>;
 
-// Each policy adds to what the ones before it chose. Targets are bytes held, as in ComputeStep.
+// Chooses the periods to offload. Each call adds to what the earlier ones chose. A target is a
+// number of bytes that no step should exceed, counted as ComputeStep::held is.
 class Evictor {
  public:
   // The times must outlive it.
   Evictor(const IdleTimes& times, const std::vector<TierChannel>& channels);
 
   void obey_cells();
-  // These two delay no step, as far as the estimates hold.
+  // Offload what can be copied without delaying any step, as far as the estimates hold: all such
+  // activations, or only enough to reach the target.
   void hide_activations();
   void hide_above(std::int64_t target);
-  // These two make steps wait for the channels.
+  // Offload even where steps must then wait for the channels.
   void force_down_to(std::int64_t target);
   enum class Scope : std::uint8_t { activations, state_too };
   void force_all(Scope scope);
-  // Spends the memory below the target on time for copies that run late.
+  // Uses the memory that is left below the target to give late copies more time.
   void add_slack(std::int64_t target);
 
   const Evictions& evictions() const { return evictions_; }

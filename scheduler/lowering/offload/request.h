@@ -16,7 +16,7 @@ inline constexpr std::array<std::string_view, 2> kTierNames = {"host", "ssd"};
 // What goes to a disk starts and ends on such a boundary, in memory and in the file.
 inline constexpr std::int64_t kPageBytes = 4096;
 
-// A rank's way to a tier, which carries one copy at a time. In seconds and bytes.
+// A rank's path to a tier, which carries one copy at a time. In seconds and bytes.
 struct TierChannel {
   static constexpr std::int64_t kNoCapacity = std::numeric_limits<std::int64_t>::max();
 
@@ -31,11 +31,11 @@ struct TierChannel {
   double load_seconds(double bytes) const { return latency + bytes / load_rate; }
 };
 
-// What to offload beside what the table's cells name.
+// Which tensors to offload, besides those that the table's offload cells name.
 enum class OffloadPolicy : std::uint8_t {
-  table,     // nothing
-  adaptive,  // all that the channels can hide, the longest idle first, after SSDTrain
-  lifetime,  // what the limit needs, optimizer state too, by benefit over cost, after TERAIO
+  table,     // no others
+  adaptive,  // all that can be copied without a stall, the longest idle first (SSDTrain)
+  lifetime,  // enough to meet the limit, optimizer state too, best value first (TERAIO)
   all,       // every activation for all of its idle time, however long compute must wait
 };
 inline constexpr std::array<std::string_view, 4> kOffloadPolicyNames = {"table", "adaptive",
@@ -44,8 +44,8 @@ inline constexpr std::array<std::string_view, 4> kOffloadPolicyNames = {"table",
 struct OffloadRequest {
   std::vector<TierChannel> channels;  // by preference; with none, nothing is offloaded
   OffloadPolicy policy = OffloadPolicy::table;
-  // On each rank's RankMemory::total. Where the policy does not meet it, more is offloaded and
-  // compute waits. A rank that cannot meet it gets its smallest program.
+  // A bound on each rank's RankMemory::total. Where the policy does not meet it, more is offloaded
+  // and compute waits. A rank that cannot meet it gets its smallest program.
   std::optional<std::int64_t> limit;
 };
 

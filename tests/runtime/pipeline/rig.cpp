@@ -55,7 +55,7 @@ Rig::Rig(ProcessGroup& group, KernelContext& kernels, const Model& model, Layout
 
 const Batch& Rig::load(std::int64_t step) {
   Batch& batch = batches_[step % 2];
-  loader_.fill((step - 1) * shape_.samples(), group_.rank() / layout_.plan.mesh.pipeline, batch);
+  loader_.fill((step - 1) * shape_.samples(), layout_.plan.mesh.pipeline_of(group_.rank()), batch);
   return batch;
 }
 

@@ -69,9 +69,9 @@ TEST_P(Training, AllRanksSkipAStepThatIsNotFiniteAndStopAfterTen) {
   for (const Tensor& weights : {group.weights, group.master}) {
     if (world().rank() == 1) upload(stream, {INFINITY}, weights.element_range(0, 1));
   }
-  const Values moments = download(stream, group.second_moment);
+  const Values moments = download(stream, group.moments[1]);
   for (int step = 0; step < 10; ++step) EXPECT_TRUE(trainer.step().skipped());
-  EXPECT_TRUE(same_bits(download(stream, group.second_moment), moments));
+  EXPECT_TRUE(same_bits(download(stream, group.moments[1]), moments));
   EXPECT_THAT([&] { trainer.step(); },
               testing::ThrowsMessage<AgreedFailure>(testing::HasSubstr("10 steps in a row")));
 }

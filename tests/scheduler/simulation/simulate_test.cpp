@@ -12,6 +12,7 @@
 #include "scheduler/schedules.h"
 #include "scheduler/timing/summary.h"
 #include "tests/scheduler/random_table.h"
+#include "tests/scheduler/workloads.h"
 
 namespace stagecraft {
 namespace {
@@ -22,14 +23,14 @@ struct Case {
     std::iota(split.begin(), split.end(), 0);
     for (int stage = 0; stage < table.stages; ++stage) {
       workload.layers.push_back({.buckets = {stage}, .seconds = {10, 20, 30}});
-      workload.bucket_sizes.push_back(100);
+      workload.buckets.push_back({100});
     }
   }
   Case(const std::string& name, int ranks, int microbatches)
       : Case(make_schedule(name, {.ranks = ranks, .microbatches = microbatches})) {}
 
   Plan plan() const {
-    return lower(table, split, workload, {replicas, table.ranks()}, Purpose::train);
+    return lower(table, split, with_residuals(workload), {replicas, table.ranks()}, Purpose::train);
   }
   StepSpans spans() const { return simulate(plan(), workload, optimizer, network); }
   StepSummary summary() const { return summarize(plan(), spans()); }
@@ -45,7 +46,7 @@ struct Case {
 
   Table table;
   std::vector<int> split;
-  Workload workload{.residual_bytes = 8, .block_size = 50};
+  Workload workload{.residual_bytes = 8, .norm_tile = 50};
   int replicas = 1;
   OptimizerCosts optimizer;
   Network network;
@@ -58,7 +59,7 @@ TEST(Simulate, AHopCostsLatencyPlusBytesOverBandwidth) {
   // The gradient leaves before stage 1's W, which is therefore hidden.
   EXPECT_EQ(step.summary().makespan, 90 + 2 * 3);
   EXPECT_EQ(step.summary().ranks[1].exposed_transfer, 3);
-  // The totals are four blocks and a loss, of 4 bytes each.
+  // The totals are four tiles and a loss, of 4 bytes each.
   EXPECT_EQ(step.summary().step, 96 + 1 + 20 / 4);
 
   step.network.ranks_per_node = 1;
@@ -129,7 +130,7 @@ Case three_layers_a_stage(const std::string& schedule, int microbatches) {
   for (int layer = 0; layer < step.split.back(); ++layer) {
     step.workload.layers.push_back({.buckets = {layer}, .seconds = {10, 20, 30}});
   }
-  step.workload.bucket_sizes.assign(step.split.back(), 100);
+  step.workload.buckets.assign(step.split.back(), {100});
   step.workload.network = step.network;
   return step;
 }
@@ -164,17 +165,16 @@ TEST(Simulate, ReductionsStillRunBetweenTransfers) {
   const double last_send = step.span(1, "send 1BW7").start;
   EXPECT_EQ(std::ranges::count_if(spans[1],
                                   [&](const Span& span) {
-                                    return program.instructions[span.first].action ==
-                                               Action::reduce &&
+                                    return program.instructions[span.first].reduces_gradients() &&
                                            span.end < last_send;
                                   }),
             3);
 }
 
-TEST(Simulate, ATiedGroupIsReducedBetweenItsHolders) {
+TEST(Simulate, ATiedBucketIsReducedBetweenItsHolders) {
   Case step("1f1b", 2, 1);
   step.workload.layers[1].buckets = {0};
-  step.workload.bucket_sizes = {100};
+  step.workload.buckets = {{100}};
   step.network.within_node.bandwidth = 8;
   EXPECT_EQ(step.span(1, "reduce gradients").end, 90 + 2 * 1 + 50 * 4 / 8);
 }
@@ -192,7 +192,7 @@ TEST(Simulate, RefusesAPlanThatDeadlocks) {
   const Case step("gpipe", 2, 1);
   Plan plan = step.plan();
   std::vector<Instruction>& program = plan.programs[1].instructions;
-  std::ranges::find(program, Action::receive, &Instruction::action)->position = -1;
+  std::ranges::find(program, Collective::receive, &Instruction::collective)->position = -1;
   EXPECT_THROW(simulate(plan, step.workload, {}, {}), std::logic_error);
 }
 

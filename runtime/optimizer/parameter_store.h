@@ -13,15 +13,19 @@ namespace stagecraft {
 // The weights, gradients and optimizer state that one rank holds.
 class ParameterStore {
  public:
+  // One bucket.
   struct State {
     Tensor weights;                   // absent if the rank holds none of the bucket
     std::map<int, Tensor> gradients;  // by the layer that writes it
 
-    // The rank's shard, all in fp32. The master weights may be `weights` themselves.
-    Sharing::Shard shard = {};
-    Tensor master;
-    Tensor first_moment;
-    Tensor second_moment;
+    int slice = 0;  // of a bucket that is cut
+
+    // The rank's shard.
+    Sharding::Shard shard = {};
+    std::int64_t first_tile = 0;       // the place of its first norm tile among the model's
+    std::int64_t matrix_elements = 0;  // how many of its leading elements belong to matrices
+    Tensor master;                     // fp32; this may be a part of `weights`
+    std::vector<Tensor> moments;       // fp32, as OptimizerSpec has them
 
     Tensor shard_of(const Tensor& whole) const {
       return whole.element_range(shard.first, shard.count);
@@ -30,7 +34,7 @@ class ParameterStore {
     Tensor summed_gradient() const { return shard_of(gradients.begin()->second); }
   };
 
-  // State that the plan offloads lodges in the arena.
+  // Optimizer state that the plan offloads lies in the arena.
   ParameterStore(Device& device, const Model& model, const Plan& plan, const RankMemory& memory,
                  std::byte* arena, int rank);
 
@@ -41,13 +45,17 @@ class ParameterStore {
   const State& bucket(int index) const { return buckets_[index]; }
   // Empty if the rank does not run the layer.
   std::span<const HeldBucket> held_by(int layer) const { return held_[layer]; }
-  std::int64_t bytes() const { return weights_.bytes() + gradients_.bytes() + optimizer_.bytes(); }
+  std::byte* staging() const { return staging_.data(); }
+  std::int64_t bytes() const {
+    return weights_.bytes() + gradients_.bytes() + optimizer_.bytes() + staging_.bytes();
+  }
 
  private:
   const Model& model_;
   Slab weights_;
   Slab gradients_;
   Slab optimizer_;
+  Slab staging_;
   std::vector<State> buckets_;
   std::vector<std::vector<HeldBucket>> held_;
 };

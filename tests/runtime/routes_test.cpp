@@ -1,4 +1,4 @@
-#include "runtime/execution/channels.h"
+#include "runtime/execution/routes.h"
 
 #include <gmock/gmock.h>
 
@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "scheduler/schedules.h"
+#include "tests/scheduler/workloads.h"
 
 namespace stagecraft {
 namespace {
@@ -14,7 +15,7 @@ using testing::ElementsAre;
 using testing::FieldsAre;
 using testing::IsEmpty;
 
-// A layer and a group for each stage. The first and the last layer are tied.
+// A layer and a bucket for each stage. The first and the last layer are tied.
 Plan plan_of(const char* schedule, int ranks, int replicas) {
   const Table table = make_schedule(schedule, {.ranks = ranks, .microbatches = 2 * ranks});
   std::vector<int> split(table.stages + 1);
@@ -23,23 +24,23 @@ Plan plan_of(const char* schedule, int ranks, int replicas) {
   for (int stage = 0; stage < table.stages; ++stage) {
     workload.layers.push_back({.buckets = {stage % (table.stages - 1)}, .seconds = {1, 1, 1}});
   }
-  workload.bucket_sizes.assign(table.stages - 1, 1000);
-  return lower(table, split, workload, {replicas, table.ranks()}, Purpose::train);
+  workload.buckets.assign(table.stages - 1, {1000});
+  return lower(table, split, with_residuals(workload), {replicas, table.ranks()}, Purpose::train);
 }
 
-// In each round, every channel opens whose members have all come to it.
+// In each round, every route opens whose members have all come to it.
 int longest_chain_of_openings(const Plan& plan) {
-  std::vector<std::vector<ChannelRoute>> unopened(plan.programs.size() * plan.mesh.data);
+  std::vector<std::vector<Route>> unopened(plan.programs.size() * plan.mesh.data);
   for (int rank = 0; rank < std::ssize(unopened); ++rank) unopened[rank] = routes_of(plan, rank, 1);
 
   int rounds = 0;
-  for (; !std::ranges::all_of(unopened, &std::vector<ChannelRoute>::empty); ++rounds) {
+  for (; !std::ranges::all_of(unopened, &std::vector<Route>::empty); ++rounds) {
     std::vector<int> opening;
     for (int rank = 0; rank < std::ssize(unopened); ++rank) {
       if (unopened[rank].empty() || unopened[rank][0].ranks[0] != rank) continue;
-      const ChannelRoute& route = unopened[rank][0];
+      const Route& route = unopened[rank][0];
       const auto has_come = [&](int member) {
-        return !unopened[member].empty() && unopened[member][0].channel == route.channel &&
+        return !unopened[member].empty() && unopened[member][0].id == route.id &&
                unopened[member][0].ranks == route.ranks;
       };
       if (std::ranges::all_of(route.ranks, has_come)) {
@@ -52,17 +53,17 @@ int longest_chain_of_openings(const Plan& plan) {
   return rounds;
 }
 
-TEST(Channels, TheLongestChainOfOpeningsDoesNotGrowWithTheJob) {
+TEST(Routes, TheLongestChainOfOpeningsDoesNotGrowWithTheJob) {
   for (const char* schedule : {"1f1b", "interleaved", "zb-v", "dualpipe"}) {
     SCOPED_TRACE(schedule);
     const int at_64_ranks = longest_chain_of_openings(plan_of(schedule, 8, 8));
     EXPECT_EQ(longest_chain_of_openings(plan_of(schedule, 8, 128)), at_64_ranks);
     EXPECT_EQ(longest_chain_of_openings(plan_of(schedule, 32, 2)), at_64_ranks);
-    EXPECT_EQ(at_64_ranks, 5);  // as many as a rank has channels
+    EXPECT_EQ(at_64_ranks, 5);  // as many as a rank has routes
   }
 }
 
-TEST(Channels, ARankKnowsOnlyItsOwnPeers) {
+TEST(Routes, ARankKnowsOnlyItsOwnPeers) {
   const Plan plan = plan_of("1f1b", 3, 2);
   const auto all = ElementsAre(0, 1, 2, 3, 4, 5);
   EXPECT_THAT(

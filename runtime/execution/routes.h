@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/transport.h"
+#include "scheduler/lowering/plan.h"
+
+namespace stagecraft {
+
+// A rank's routes, in the order in which to open them: one that all ranks share for reductions, one
+// for each axis along which its layers communicate, and one for each link that it uses. A route has
+// the number of its stream, and the peers that its exchanges name.
+std::vector<Route> routes_of(const Plan& plan, int rank, std::int64_t summed_elements);
+
+}  // namespace stagecraft
