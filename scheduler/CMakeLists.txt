@@ -11,7 +11,7 @@ stagecraft_library(scheduler
   files/read.cpp
   files/transfers.cpp
   files/write.cpp
-  generators/block.cpp
+  generators/building_block.cpp
   generators/dualpipe.cpp
   generators/fill_gaps.cpp
   generators/offloads.cpp

@@ -23,7 +23,7 @@ class Dataflow {
     return 2 * (op.stage * microbatches_ + op.microbatch) + (op.kind == OpKind::F ? 0 : 1);
   }
 
-  // What the op takes from a neighbouring stage.
+  // The tensor that the op takes from a neighbouring stage, or kNone.
   int input(const Op& op) const {
     const int source = op.kind == OpKind::F ? op.stage - 1 : op.stage + 1;
     if (source < 0 || source == stages_) return kNone;
@@ -35,20 +35,22 @@ class Dataflow {
   int microbatches_;
 };
 
-// Lets every op of a walk pass. Another gate may hold ops back; when nothing else can move, it is
-// asked to open, and names a rank to try again.
+// A gate lets the caller of `walk` hold ops back. The walk skips a rank whose next op the gate
+// `holds`. When no rank can move, the walk calls `open`, which returns a rank to try again, or
+// kNone to end the walk. This default gate holds nothing.
 struct OpenGate {
   static bool holds(const Op& /*op*/) { return false; }
   static int open() { return Dataflow::kNone; }
 };
 
-// Calls visit(rank, op, sender) on each op, after the ops before it in its row and after the maker
-// of its input, which ran on the rank `sender`. An op without an input is its own sender.
-// Returns the number of ops visited in each row: all of them, unless the rows deadlock.
+// Calls visit(rank, op, sender) on each op, after the ops before it in its row and after the op
+// that produces its input. `sender` is the producer's rank, or the op's own rank if it has no
+// input. Returns the number of ops visited in each row, which is all of them unless the rows
+// deadlock.
 template <typename Visit, typename Gate = OpenGate>
 std::vector<std::size_t> walk(const Table& table, Visit&& visit, Gate&& gate = {}) {
   struct Tensor {
-    int maker = Dataflow::kNone;
+    int producer = Dataflow::kNone;
     int waiter = Dataflow::kNone;
   };
   const Dataflow flow(table);
@@ -67,7 +69,7 @@ std::vector<std::size_t> walk(const Table& table, Visit&& visit, Gate&& gate = {
     for (std::size_t& next = visited[rank]; next < row.size(); ++next) {
       const Op& op = row[next];
       const int input = flow.input(op);
-      const int sender = input == Dataflow::kNone ? rank : tensors[input].maker;
+      const int sender = input == Dataflow::kNone ? rank : tensors[input].producer;
       if (sender == Dataflow::kNone) {
         tensors[input].waiter = rank;
         break;
@@ -75,7 +77,7 @@ std::vector<std::size_t> walk(const Table& table, Visit&& visit, Gate&& gate = {
       if (gate.holds(op)) break;
       visit(rank, op, sender);
       if (const int output = flow.output(op); output != Dataflow::kNone) {
-        tensors[output].maker = rank;
+        tensors[output].producer = rank;
         if (tensors[output].waiter != Dataflow::kNone) runnable.push_back(tensors[output].waiter);
       }
     }

@@ -40,7 +40,8 @@ class Channels {
 
   bool holds(const Op& op) const { return reloaded_at(op) == kUntimed; }
 
-  // Any request still to come waits for one of the known ones, so the earliest of those is next.
+  // Times the earliest waiting request, and returns its rank. No earlier request can appear later,
+  // because every rank that has ops left is waiting for one of the known requests.
   int open() {
     if (waiting_.empty()) return Dataflow::kNone;
     const auto [since, rank] = waiting_.top();
@@ -62,7 +63,7 @@ class Channels {
     std::vector<TimedOp> ops;
     std::size_t timed = 0;
   };
-  using Request = std::pair<double, int>;  // since when, and the rank
+  using Request = std::pair<double, int>;  // the time from which a rank has waited, and the rank
 
   int index(const Op& op) const { return op.stage * microbatches_ + op.microbatch; }
 
@@ -91,7 +92,8 @@ struct RankState {
   MemoryLevel memory = {0, 0};
   double peak = 0;
 
-  // A level counts only once time has passed at it, which is how frees precede takes.
+  // A memory level counts towards the peak only if it lasts for some time. That has the effect of
+  // freeing memory before taking it, when both happen at the same instant.
   void change_memory(const TimedOp& timed, const Costs& costs, Timeline::Rank* drawn) {
     const double time = memory_time(timed);
     if (time > memory.time) peak = std::max(peak, memory.held);
@@ -103,7 +105,8 @@ struct RankState {
   }
 };
 
-// At one instant an offload follows its F, and a reload precedes its B, so no level is negative.
+// Applies a rank's memory changes in order of time. At the same instant, the ops that take memory
+// come first, so that an offload follows its F, a reload precedes its B, and no level is negative.
 void follow_memory(RankState& state, Timeline::Rank& rank, const Costs& costs) {
   std::vector<TimedOp> ops = rank.ops;
   ops.insert(ops.end(), rank.channel.begin(), rank.channel.end());
@@ -122,7 +125,8 @@ Evaluation evaluate(const Table& table, const Costs& costs, Timeline* timeline) 
   std::vector<double> made_at(flow.tensors());
   std::vector<RankState> states(table.ranks());
   Channels channels(table, costs);
-  // With offloads, memory does not change in the order of a row, so it is followed afterwards.
+  // With offloads, memory does not change in the order of the row. It is then computed afterwards,
+  // from a timeline.
   Timeline own_timeline;
   if (timeline == nullptr && channels.in_use()) timeline = &own_timeline;
   if (timeline != nullptr) timeline->ranks.assign(table.ranks(), {});

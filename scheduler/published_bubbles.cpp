@@ -57,7 +57,7 @@ constexpr auto kTable8 = std::to_array<Row>({
     {k28_3B, 32, 256, 9447, 9644, 7193, 887, {0.1362, 0.0626, 0.0593, 0.0251, 0.0236}},
 });
 
-// The paper interleaves one layer at a time.
+// The paper's interleaved schedule has one transformer block in each chunk.
 ScheduleRequest request_of(const Row& row, int timed_chunks, const std::string& schedule) {
   constexpr int kSequence = 1024;
   int chunks = schedule == "zb-v" ? 2 : 1;

@@ -17,7 +17,7 @@ struct PublishedBubble {
 };
 
 struct PublishedSetting {
-  int table;  // of the paper
+  int table;  // the number of the paper's table
   std::string model;
   std::vector<PublishedBubble> bubbles;
 };

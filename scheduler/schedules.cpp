@@ -125,7 +125,9 @@ void check_memory(const std::string& name, const Table& table, const Costs& cost
 std::vector<double> stage_shares(const std::string& name, int stages) {
   std::vector<double> shares(stages, 1);
   if (name == kAsymmetricChimera) {
-    // A rank holds one stage of each half, so ranks stay equal. A middle stage is its own mirror.
+    // Stages in the model's second half are twice as large. Each rank holds one stage from each
+    // half, so the ranks stay equal. With an odd count, the middle rank holds the middle stage
+    // twice.
     std::fill(shares.begin() + stages / 2, shares.end(), 2);
     if (stages % 2 == 1) shares[stages / 2] = 1.5;
   }

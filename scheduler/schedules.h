@@ -13,29 +13,30 @@ namespace stagecraft {
 struct ScheduleRequest {
   int ranks = 1;
   int microbatches = 1;
-  std::optional<int> chunks;  // stages per rank, where the schedule leaves that open
-  Costs costs;                // shapes the order of some schedules, and never the placement
+  std::optional<int> chunks;  // stages per rank, for the schedules that allow a choice
+  Costs costs;                // affect some schedules' order of ops, but never the placement
   std::optional<double> memory_limit;  // per rank, in the unit of the costs
 };
 
-// A valid table. Throws std::invalid_argument for an unknown name, or a request that the schedule
-// cannot meet.
+// Builds the named schedule's table, which is valid. Throws std::invalid_argument for an unknown
+// name, or for a request that the schedule cannot meet.
 Table make_schedule(const std::string& name, const ScheduleRequest& request);
 
-// The size of that table, without making it.
+// The size of the table that make_schedule would build.
 struct ScheduleShape {
   int chunks;
   int stages;
 };
 ScheduleShape schedule_shape(const std::string& name, const ScheduleRequest& request);
 
+// Whether the schedule lets the request choose the number of stages per rank.
 bool leaves_chunks_open(const std::string& name);
 
 // Throws std::invalid_argument if a rank's activations exceed the limit.
 void check_memory(const std::string& name, const Table& table, const Costs& costs, double limit);
 
-// The share of the model that the schedule means each stage to hold, in any unit. All are equal,
-// but for the asymmetric schedules.
+// The relative size that the schedule intends for each stage. The sizes are equal in all but the
+// asymmetric schedules.
 std::vector<double> stage_shares(const std::string& name, int stages);
 
 std::vector<std::string> schedule_names();
@@ -43,7 +44,8 @@ std::string_view schedule_summary(const std::string& name);  // one line
 
 // Whether a schedule argument names a file, as opposed to a generator.
 bool names_table_file(const std::string& argument);
-// A valid table, or std::invalid_argument with the file, row and column.
+// Reads a valid table from a CSV file, or throws std::invalid_argument with the file, row and
+// column.
 Table read_table(const std::string& path);
 
 }  // namespace stagecraft

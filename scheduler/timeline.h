@@ -14,7 +14,7 @@ struct TimedOp {
 
 struct MemoryLevel {
   double time;
-  double held;  // from this time on
+  double held;  // the memory held from this time on
 };
 
 // When each op of a table runs, whether evaluated, simulated or measured. Pictures draw these.

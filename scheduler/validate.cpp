@@ -19,7 +19,7 @@ struct Cell {
 constexpr std::uint8_t kForward = 1;
 constexpr std::uint8_t kInputGradient = 2;
 constexpr std::uint8_t kWeightGradient = 4;
-// These two come as a pair or not at all, between the first two.
+// An offload and a reload come as a pair or not at all, between the forward and the input gradient.
 constexpr std::uint8_t kOffload = 8;
 constexpr std::uint8_t kReload = 16;
 
@@ -35,7 +35,7 @@ std::uint8_t parts_of(OpKind kind) {
   return 0;
 }
 
-// The part that must come before an op other than F, given those that have come.
+// The part that must precede an op other than F, given the parts that are already `done`.
 std::uint8_t part_before(OpKind kind, std::uint8_t done) {
   if (kind == OpKind::W) return kInputGradient;
   if (kind == OpKind::Reload) return kOffload;
@@ -85,7 +85,8 @@ class Validator {
     return progress_[stage * table_.microbatches + microbatch];
   }
 
-  // A search of the whole table, so only for messages.
+  // Finds the cell that does any of these parts. It searches the whole table, so it is only for
+  // error messages.
   std::optional<Cell> find(int stage, int microbatch, std::uint8_t parts) const {
     for (int rank = 0; rank < table_.ranks(); ++rank) {
       for (std::size_t index = 0; index < table_.rows[rank].size(); ++index) {
@@ -169,8 +170,8 @@ class Validator {
       const Op& op = at({waiter, stuck_at[waiter]});
       return Op{op.stage + (op.kind == OpKind::F ? -1 : 1), op.microbatch, op.kind};
     };
-    const auto holder = [&](const Op& op) { return progress(op.stage, op.microbatch).rank; };
-    for (int step = 0; step < table_.ranks(); ++step) rank = holder(awaited(rank));
+    const auto rank_of = [&](const Op& op) { return progress(op.stage, op.microbatch).rank; };
+    for (int step = 0; step < table_.ranks(); ++step) rank = rank_of(awaited(rank));
 
     constexpr int kMaxLinksShown = 16;
     const int first = rank;
@@ -182,11 +183,11 @@ class Validator {
       }
       const Cell waiter{rank, stuck_at[rank]};
       const Op op = awaited(rank);
-      const Cell maker =
+      const Cell producer =
           find(op.stage, op.microbatch, parts_of(op.kind) & ~kWeightGradient).value_or(waiter);
-      rank = maker.rank;
-      cycle += fmt::format("\n  {} waits for {}", name(waiter), name(maker));
-      if (maker.index != stuck_at[rank]) {
+      rank = producer.rank;
+      cycle += fmt::format("\n  {} waits for {}", name(waiter), name(producer));
+      if (producer.index != stuck_at[rank]) {
         cycle += ", which stands behind " + name({rank, stuck_at[rank]});
       }
     }

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kMaxFoldedRanks = 2048;  // a row's cost grows with the ranks, however few its ops
 
-// One rank of the V, which holds an early stage and a late one.
+// The row of one rank of the V. The rank holds an early stage and a late one.
 std::vector<Op> folded_row(int rank, int ranks, int microbatches) {
   constexpr int kEarly = 0;
   constexpr int kLate = 1;
@@ -35,7 +35,8 @@ std::vector<Op> folded_row(int rank, int ranks, int microbatches) {
     put_off.pop();
   };
 
-  // The pattern needs a microbatch for each stage. With fewer, it runs as if it had them.
+  // The pattern needs at least one microbatch for each stage. With fewer, it is built with extra
+  // microbatches, whose ops are then removed.
   const int padded = std::max(microbatches, 2 * ranks);
   const int below = ranks - 1 - rank;
   while (forwards[kEarly] < 2 * below) f(kEarly);
@@ -72,10 +73,12 @@ Table dualpipe_v(const Problem& problem) {
   return table;
 }
 
-// Two mirrored Vs that trade microbatches at the fold. Even ones go down the ranks and odd ones up.
+// DualPipe is two mirrored Vs that exchange microbatches at the fold. Even microbatches go down the
+// ranks, and odd ones go up.
 Table dualpipe(const Problem& problem) {
   check_ranks(problem.ranks, 2 * kMaxFoldedRanks);
-  if (problem.ranks == 1) return one_f_one_b({1, problem.microbatches, 1, 1});  // no second way
+  // A single rank has no second direction.
+  if (problem.ranks == 1) return one_f_one_b({1, problem.microbatches, 1, 1});
   if (problem.ranks % 2 == 1) {
     throw std::invalid_argument(fmt::format(
         "dualpipe pairs each rank with its mirror, so it needs an even number, not {}; add or "

@@ -16,8 +16,8 @@ namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-// Ops only ever move ahead of their place in the plan, and only where the ops that they overtake
-// still fit, so the result cannot deadlock.
+// An op only ever moves ahead of its place in the plan, and only if the ops that it overtakes still
+// fit in memory. The result therefore cannot deadlock.
 class GapFiller {
  public:
   GapFiller(const Table& plan, const Problem& problem, const FillPolicy& policy)
@@ -56,11 +56,11 @@ class GapFiller {
 
  private:
   struct Rank {
-    std::span<const Op> plan;  // what is left of it
-    std::vector<int> stages;   // the last first
+    std::span<const Op> plan;  // the planned ops that are left
+    std::vector<int> stages;   // in descending order
     std::vector<Op> row;
-    std::queue<Op> weights;   // W ops that are put off
-    double held = 0;          // in all
+    std::queue<Op> weights;   // the W ops whose B has run, oldest first
+    double held = 0;          // all memory that the rank holds
     double held_until_b = 0;  // the part that no W would free
     double first_start = 0;
     double free_at = 0;
@@ -89,7 +89,8 @@ class GapFiller {
     return next(rank.stages.back(), OpKind::F).microbatch == problem_.microbatches;
   }
 
-  // Of an F's or a B's input: kNever until the op that makes it has started.
+  // When the input of an F or a B arrives. This is kNever until the op that produces it has
+  // started.
   double arrival(const Op& op) const {
     const int input = flow_.input(op);
     if (input != Dataflow::kNone) return arrivals_[input];
@@ -111,7 +112,7 @@ class GapFiller {
     return false;
   }
 
-  // The most useful op that can start now and takes no longer than that.
+  // The most useful op that can start now and takes no more time than `longest`.
   std::optional<Op> filler(const Rank& rank, double now, double longest) const {
     const auto overtaker = [&](OpKind kind) -> std::optional<Op> {
       for (const int stage : rank.stages) {

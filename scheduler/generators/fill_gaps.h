@@ -7,34 +7,39 @@
 
 namespace stagecraft::generators {
 
-// What fills a gap that no B can. Only the first two let an F run before its planned turn.
+// Which op fills an idle gap when no B can. ForwardsFirst and WeightsFirst allow an F to run before
+// its planned turn, and WeightsOnly does not.
 enum class Filler : std::uint8_t { ForwardsFirst, WeightsFirst, WeightsOnly };
 
 struct FillPolicy {
   double memory_limit;
-  // How long each rank may idle in all. Until then it sits out a gap that is too short for any op;
-  // from then on it overruns the gap, and its planned op starts late.
+  // The total time for which each rank may idle. While a rank has patience left, it sits out a gap
+  // that is too short for any op. After that it overruns the gap: it runs an op that is too long,
+  // and the planned op starts late.
   std::vector<double> patience;
   Filler filler = Filler::ForwardsFirst;
-  // From overruns, since the warm-up's end waits for the one, and the step's end for the other.
+  // These keep overruns from delaying the first microbatch, which the end of the warm-up waits for,
+  // or the last one, which the end of the step waits for.
   bool spare_first_microbatch = false;
   bool spare_last_microbatch = false;
-  bool hurry_cooldown =
-      false;  // once its first stage has no F left, a rank's last stage goes first
+  // Once a rank's first stage has no F left, the B ops of its last stage go before all others.
+  bool hurry_cooldown = false;
 };
 
 struct Filled {
   Table table;
-  std::vector<double> spans;          // by rank
-  std::vector<double> patience_used;  // the least with which each rank would have done the same
+  std::vector<double> spans;  // by rank
+  // For each rank, the least patience with which it would have made the same choices.
+  std::vector<double> patience_used;
 };
 
-// Completes a plan by playing it against the costs. While a rank's next planned op waits for its
-// input, the rank runs a W, or a later op of the plan. A W that is not in the plan otherwise waits
-// until its memory is needed, and B becomes BW where there is no room for what it would hold.
+// Completes a planned order of ops by simulating it with the costs. While a rank's next planned op
+// waits for its input, the rank runs a W, or a later op of the plan. A W that is not in the plan
+// runs only in such a gap, or when its memory is needed. A B becomes a BW if there is no room for
+// what it would hold until W.
 //
-// The plan places stages by zigzag_rank, keeps microbatches in order, and has no BW. What it holds
-// between F and B must fit the limit.
+// The plan must place stages by zigzag_rank, keep microbatches in order, and have no BW. The memory
+// that it holds between F and B must fit the limit.
 Filled fill_gaps(const Table& plan, const Problem& problem, const FillPolicy& policy);
 
 }  // namespace stagecraft::generators

@@ -8,7 +8,8 @@
 #include "scheduler/costs.h"
 #include "scheduler/table.h"
 
-// One function for each schedule. make_schedule checks what goes in and what comes out.
+// One function for each built-in schedule. make_schedule checks their arguments and their results.
+// A "fitted" schedule is one that tries many tables to find the fastest for the given costs.
 namespace stagecraft::generators {
 
 struct Problem {
@@ -18,20 +19,22 @@ struct Problem {
   int stages;
   Costs costs;
   std::optional<double> memory_limit;
-  // If given, it is asked between the trials of a fitted schedule, which then ends early.
+  // If set, a fitted schedule calls this between its trials, and ends early when it returns true.
   std::function<bool()> has_tried_enough;
-  // What a fitted schedule counts the span for, beside the makespan. The papers judge by the span.
+  // A fitted schedule minimises makespan + span_weight * span. The span has the larger weight
+  // because the papers compare schedules by it.
   double span_weight = 4;
 
   bool should_stop() const { return has_tried_enough && has_tried_enough(); }
   Table empty_table() const { return {stages, microbatches, std::vector<std::vector<Op>>(ranks)}; }
 
-  // Where stages go down the ranks and back up, again and again: linear, V and wave placements.
+  // The rank of a stage when the stages go down the ranks and back up, repeatedly. This covers the
+  // linear, V and wave placements.
   int zigzag_rank(int stage) const {
     return stage / ranks % 2 == 0 ? stage % ranks : ranks - 1 - stage % ranks;
   }
 
-  // The most that any rank of that placement sums to over its stages.
+  // Sums `measure` over each rank's stages in the zigzag placement, and returns the largest sum.
   template <typename Measure>
   double most_on_a_rank(Measure measure) const {
     std::vector<double> sums(ranks);
@@ -44,11 +47,13 @@ struct Problem {
   }
 };
 
-// Sums of the same sizes in another order may differ in their last bits.
+// Whether `memory` is within `limit`, allowing for the rounding of sums taken in another order.
 inline bool fits(double memory, double limit) { return memory <= limit * (1 + 1e-9); }
 
-// Throws std::invalid_argument if the problem is too large to try many tables for.
+// Throws std::invalid_argument if the problem is too large for a fitted schedule.
 void check_size_for_fitting(const Problem& problem);
+// Throws std::invalid_argument, for a schedule that needs `least` memory and is given `limit`.
+[[noreturn]] void refuse_memory_limit(double limit, double least);
 
 // one_f_one_b.cpp
 Table gpipe(const Problem& problem);
@@ -58,10 +63,10 @@ Table zb_h2(const Problem& problem);
 Table looped_bfs(const Problem& problem);
 Table interleaved(const Problem& problem);
 Table interleaved_zb(const Problem& problem);
-// PipeOffload's generalised interleaving: microbatches visit the chunks in groups, and W follows B
-// at once. Rank 0 runs `depth` - 1 more forwards ahead than the last; a depth over twice the group
-// would deadlock.
-Table grouped_interleaving(const Problem& problem, int group, int depth);
+// PipeOffload's generalised interleaving. Microbatches visit the chunks in rounds of about
+// `round_size`, and each W directly follows its B. Rank 0's warm-up has `depth` - 1 more forwards
+// than the last rank's. A depth of more than twice the round size would deadlock.
+Table generalised_interleaving(const Problem& problem, int round_size, int depth);
 
 // pipeoffload.cpp
 Table pipeoffload(const Problem& problem);

@@ -16,12 +16,12 @@ struct Activation {
   Op offload;
   double made_at;
   double needed_at;
-  double trip;  // one way
+  double trip;  // the time of a copy in one direction
 
   Op reload() const { return {offload.stage, offload.microbatch, OpKind::Reload}; }
 };
 
-// In the order in which they are made.
+// The activations that could be offloaded, in the order in which their forwards end.
 std::vector<Activation> candidates(const Table& table, const Timeline& timeline, const Costs& costs,
                                    const OffloadFilter& chosen) {
   std::vector<Activation> found;
@@ -50,7 +50,8 @@ std::vector<Activation> candidates(const Table& table, const Timeline& timeline,
 // The busy times of one channel.
 class Calendar {
  public:
-  // Both give up, with some time past `bound`, once they pass that.
+  // The earliest free slot from `start` on, and the latest that ends by `end`. Each search stops
+  // once it passes `bound`, and then returns some time beyond the bound.
   double earliest_start(double start, double duration, double bound) const {
     auto next = busy_.upper_bound(start);
     if (next != busy_.begin()) start = std::max(start, std::prev(next)->second);
@@ -102,7 +103,7 @@ Table with_hidden_offloads(const Table& table, const Timeline& timeline, const C
 
 Table with_forced_offloads(const Table& table, const Timeline& timeline, const Costs& costs,
                            const OffloadFilter& chosen, int lead) {
-  using Follower = std::pair<int, Op>;  // and the column that it follows
+  using Follower = std::pair<int, Op>;  // the column of a compute op, and the op after it
   std::vector<std::vector<Follower>> followers(table.ranks());
   for (const Activation& held : candidates(table, timeline, costs, chosen)) {
     const int before_reload = held.backward - 1 - lead;
@@ -130,25 +131,26 @@ Table with_forced_offloads(const Table& table, const Timeline& timeline, const C
 std::vector<Op> row_of(const std::vector<TimedOp>& compute, const std::vector<TimedOp>& channel) {
   std::vector<Op> row;
   row.reserve(compute.size() + channel.size());
-  // Ops that take no time can tie, so each activation's own order is kept apart from the times.
+  // Ops that take no time can have equal times, so times alone could misorder one activation's F,
+  // offload, reload and B. These sets enforce that order.
   using Key = std::pair<int, int>;
   const auto key = [](const TimedOp& timed) { return Key(timed.op.stage, timed.op.microbatch); };
-  std::set<Key> unmade;
-  std::set<Key> away;
+  std::set<Key> before_forward;
+  std::set<Key> not_reloaded;
   for (const TimedOp& timed : channel) {
-    (timed.op.kind == OpKind::Offload ? unmade : away).insert(key(timed));
+    (timed.op.kind == OpKind::Offload ? before_forward : not_reloaded).insert(key(timed));
   }
   auto next = channel.begin();
   for (const TimedOp& timed : compute) {
     const auto is_due = [&] {
-      if (timed.op.kind != OpKind::F && away.contains(key(timed))) return true;
-      return next->start < timed.end && !unmade.contains(key(*next));
+      if (timed.op.kind != OpKind::F && not_reloaded.contains(key(timed))) return true;
+      return next->start < timed.end && !before_forward.contains(key(*next));
     };
     for (; next != channel.end() && is_due(); ++next) {
-      if (next->op.kind == OpKind::Reload) away.erase(key(*next));
+      if (next->op.kind == OpKind::Reload) not_reloaded.erase(key(*next));
       row.push_back(next->op);
     }
-    unmade.erase(key(timed));
+    before_forward.erase(key(timed));
     row.push_back(timed.op);
   }
   return row;

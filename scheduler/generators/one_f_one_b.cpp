@@ -1,5 +1,5 @@
-// The schedules in which a rank runs some forwards ahead, and then one forward for each backward.
-// Stage s is on rank s mod ranks.
+// The schedules in which a rank warms up with some forwards, and then alternates one forward with
+// one backward. Stage s is on rank s mod ranks.
 
 #include <algorithm>
 #include <functional>
@@ -14,7 +14,8 @@ using ByRank = std::function<int(int rank)>;
 struct Pattern {
   int rounds = 1;  // the microbatches are cut into rounds, each of which visits every chunk in turn
   ByRank warmup;   // forwards before the first pair of a forward and a backward
-  ByRank w_lag;    // the number of Bs by which W trails its own; without it, backwards are BW
+  // How many other B ops come between a B and its W. If this is not set, backwards are BW.
+  ByRank w_lag;
 };
 
 struct Visit {
@@ -59,13 +60,13 @@ Table alternate(const Problem& problem, const Pattern& pattern) {
   return table;
 }
 
-// Those that a rank runs in the first round before it reaches its last chunk.
+// The number of forwards that a rank runs in the first round before it reaches its last chunk.
 int forwards_of_earlier_chunks(const Problem& problem, int rounds) {
   return (problem.chunks - 1) * ((problem.microbatches + rounds - 1) / rounds);
 }
 
-// Each later rank adds `depth` forwards to a rank's warm-up. Rounds are at least as long as the
-// pipeline, so that a round's first microbatch is back on rank 0 when the last has left it.
+// A rank's warm-up has `depth` forwards for each rank after it. Rounds are at least as long as the
+// pipeline, so that a round's first microbatch is back on rank 0 by the time its last has left.
 Pattern looped(const Problem& problem, int depth) {
   const int rounds = std::max(1, problem.microbatches / problem.ranks);
   const int earlier_chunks = forwards_of_earlier_chunks(problem, rounds);
@@ -73,7 +74,7 @@ Pattern looped(const Problem& problem, int depth) {
   return {rounds, [=](int rank) { return earlier_chunks + depth * (last - rank); }};
 }
 
-// A later rank runs fewer forwards ahead, and spends that memory on putting off its Ws.
+// A later rank has a shorter warm-up, and uses the memory that this saves to delay its W ops.
 Pattern zero_bubble(const Problem& problem, int depth) {
   Pattern pattern = looped(problem, depth);
   pattern.w_lag = [=](int rank) { return depth * rank; };
@@ -93,8 +94,8 @@ Table interleaved_zb(const Problem& problem) { return alternate(problem, zero_bu
 Table zb_h1(const Problem& problem) { return interleaved_zb(problem); }
 Table zb_h2(const Problem& problem) { return alternate(problem, zero_bubble(problem, 2)); }
 
-Table grouped_interleaving(const Problem& problem, int group, int depth) {
-  const int rounds = std::max(1, problem.microbatches / group);
+Table generalised_interleaving(const Problem& problem, int round_size, int depth) {
+  const int rounds = std::max(1, problem.microbatches / round_size);
   const int earlier_chunks = forwards_of_earlier_chunks(problem, rounds);
   const auto warmup = [&](int rank) {
     const std::int64_t later_ranks = problem.ranks - 1 - rank;

@@ -1,12 +1,9 @@
-// PipeOffload: interleaving in groups, with selective offload of a rank's first chunks, whose
-// activations live longest.
-
-#include <fmt/core.h>
+// PipeOffload: generalised interleaving, with selective offload of a rank's first chunks, whose
+// activations are held longest.
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <stdexcept>
 #include <utility>
 
 #include "scheduler/evaluate.h"
@@ -19,7 +16,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kLongestLead = 4;
 
-// From `first` down to `last`, in steps that grow with the numbers, so that there are few.
+// A short list of values from `first` down to `last`. The steps are larger between larger values.
 std::vector<int> descending(int first, int last) {
   constexpr int kStepsPerHalving = 6;
   std::vector<int> values;
@@ -30,8 +27,9 @@ std::vector<int> descending(int first, int last) {
   return values;
 }
 
-// How many of a rank's chunks to try offloading, ascending. Where the channel can carry only a part
-// of one, spreading that part evenly frees more than filling the channel in bursts.
+// The numbers of chunks to try offloading, in ascending order. A fraction offloads that share of a
+// chunk's microbatches. When the channel cannot carry a whole chunk, spreading the offloads evenly
+// frees more memory than filling the channel in bursts.
 std::vector<double> chunk_counts(const Problem& problem) {
   if (!problem.costs.can_offload()) return {};
   const std::vector<int> whole = descending(problem.chunks, 1);
@@ -55,8 +53,9 @@ OffloadFilter first_chunks(const Problem& problem, double count) {
   };
 }
 
-// Hidden offloads delay nothing, so each channel chooses for itself: the fewest chunks that bring
-// its ranks within `enough`, or else those that give the lowest peak.
+// Adds offloads that delay no op. Such offloads cannot affect another channel's ranks, so each
+// channel chooses separately. It offloads the fewest chunks that bring its ranks' peak down to
+// `enough`, or else the number that gives the lowest peak.
 Table hide_offloads(const Problem& problem, const Table& plain, double enough) {
   const auto by_channel = [&](const Evaluation& result) {
     std::vector<double> peaks(problem.ranks);
@@ -83,16 +82,16 @@ Table hide_offloads(const Problem& problem, const Table& plain, double enough) {
   return best;
 }
 
-// Keeps the fastest table within the limit, and the first of equals.
+// Tries tables, and keeps the fastest that is within the limit. On a tie it keeps the earlier one.
 class Fitter {
  public:
   Fitter(const Problem& problem, double limit) : problem_(problem), limit_(limit) {}
 
   bool has_table() const { return makespan_ < kInfinity; }
 
-  void try_order(int group, int depth) {
+  void try_order(int round_size, int depth) {
     if (problem_.should_stop()) return;
-    const Table plain = grouped_interleaving(problem_, group, depth);
+    const Table plain = generalised_interleaving(problem_, round_size, depth);
     Timeline timeline;
     const double unhindered = evaluate(plain, problem_.costs, &timeline).makespan;
     const auto can_win = [&] { return unhindered < makespan_ && !problem_.should_stop(); };
@@ -107,10 +106,8 @@ class Fitter {
   }
 
   Table take() {
-    if (has_table()) return std::move(best_);
-    throw std::invalid_argument(fmt::format(
-        "the memory limit is {}, but this schedule cannot run in less than {}; raise the limit",
-        limit_, least_));
+    if (!has_table()) refuse_memory_limit(limit_, least_);
+    return std::move(best_);
   }
 
  private:
@@ -135,18 +132,19 @@ class Fitter {
 Table pipeoffload(const Problem& problem) {
   const int ranks = problem.ranks;
   if (!problem.memory_limit && !problem.costs.can_offload()) {
-    return grouped_interleaving(problem, ranks, ranks);
+    return generalised_interleaving(problem, ranks, ranks);
   }
   check_size_for_fitting(problem);
   if (!problem.memory_limit) {
-    return hide_offloads(problem, grouped_interleaving(problem, ranks, ranks), 0);
+    return hide_offloads(problem, generalised_interleaving(problem, ranks, ranks), 0);
   }
   Fitter fitter(problem, *problem.memory_limit);
   const int half = (ranks + 1) / 2;
-  for (const int group : descending(ranks, problem.chunks == 1 ? ranks : half)) {
-    fitter.try_order(group, ranks);
+  for (const int round_size : descending(ranks, problem.chunks == 1 ? ranks : half)) {
+    fitter.try_order(round_size, ranks);
   }
-  // Below the paper's variants, fewer microbatches are let into the pipeline.
+  // If none of the paper's variants fits, a shorter warm-up lets fewer microbatches into the
+  // pipeline.
   for (const int depth : descending(ranks, 1)) {
     if (depth < ranks && !fitter.has_table()) fitter.try_order((depth + 1) / 2, depth);
   }

@@ -23,7 +23,7 @@ constexpr int kTrialsBeforeRestart = 60;
 // Hill climbing with restarts.
 class Search {
  public:
-  Search(const Problem& problem, double memory_limit, const std::optional<Block>& block)
+  Search(const Problem& problem, double memory_limit, const std::optional<BuildingBlock>& block)
       : problem_(problem), memory_limit_(memory_limit), block_(block) {
     const int forwards = problem.stages * problem.microbatches;
     trials_left_ = std::clamp(std::min(kForwardsPerSearch / forwards, kTrialsPerForward * forwards),
@@ -57,15 +57,17 @@ class Search {
  private:
   struct Point {
     FillPolicy policy;
-    BlockShape shape;
-    bool plans_weights = false;         // where the given block has them
-    std::shared_ptr<const Table> plan;  // from those two; reset when they change
+    BuildingBlockShape shape;
+    bool plans_weights = false;  // whether to keep the given building block's W ops
+    // Built from `shape` and `plans_weights`, and reset when either changes.
+    std::shared_ptr<const Table> plan;
     double score = kInfinity;
     std::vector<double> spans;
     std::vector<double> patience_used;
   };
 
-  // The standard's distributions differ between libraries, and its engines do not.
+  // Random numbers come straight from the engine, because the standard's distributions give
+  // different values in different libraries.
   int below(int bound) { return static_cast<int>(engine_() % bound); }
   double uniform() { return std::ldexp(engine_(), -32); }
   double mostly_small() {
@@ -75,7 +77,7 @@ class Search {
 
   void measure(Point& point) {
     if (!point.plan) {
-      Block block = block_ ? *block_ : fitted_block(problem_, point.shape, memory_limit_);
+      BuildingBlock block = block_ ? *block_ : fitted_block(problem_, point.shape, memory_limit_);
       if (!point.plans_weights) block.weight_times.clear();
       point.plan = std::make_shared<Table>(repeat(block, problem_));
     }
@@ -126,7 +128,8 @@ class Search {
     return point;
   }
 
-  // Takes patience from the ranks whose span is too long, and sometimes gives it to the others.
+  // Aims for a span a little below `longest`. Takes patience from the ranks whose span is above
+  // that goal, and sometimes gives more to the others.
   void aim_below(double longest, Point& point) {
     const double op_time = problem_.time_per_microbatch() / (3 * problem_.chunks);
     const double goal = longest - op_time * mostly_small();
@@ -168,7 +171,7 @@ class Search {
 
   const Problem& problem_;
   double memory_limit_;
-  const std::optional<Block>& block_;
+  const std::optional<BuildingBlock>& block_;
   int trials_left_;
   std::mt19937 engine_;
   Table best_;
@@ -177,7 +180,7 @@ class Search {
 
 }  // namespace
 
-Table search(const Problem& problem, double memory_limit, const std::optional<Block>& block,
+Table search(const Problem& problem, double memory_limit, const std::optional<BuildingBlock>& block,
              const std::vector<Table>& rivals) {
   Search search(problem, memory_limit, block);
   for (const Table& rival : rivals) search.offer(rival);

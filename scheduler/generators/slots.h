@@ -13,9 +13,9 @@ struct Slot {
   std::int64_t time;
 };
 
-// The table of every op of those kinds, with each row in the order of its slots. Times must grow
-// along each microbatch's path, which rules out deadlock. Slots may collide, and then the older
-// microbatch goes first.
+// Builds the table that has every op of those kinds, with each row sorted by the time of its slots.
+// Times must increase along each microbatch's path, which rules out deadlock. If two ops have the
+// same slot, the earlier microbatch goes first.
 Table sort_by_slot(const Problem& problem, const std::vector<OpKind>& kinds,
                    const std::function<Slot(const Op&)>& slot_of);
 

@@ -1,5 +1,6 @@
-// Chimera and Hanayo run microbatches in units of one per rank. Those that travel together are two
-// slots apart, which leaves every other slot for those that travel the other way.
+// Chimera and Hanayo run microbatches in units of one for each rank. Microbatches that travel in
+// the same direction are two time slots apart, which leaves every other slot for those that travel
+// the other way.
 
 #include <limits>
 
@@ -21,8 +22,8 @@ Table chimera(const Problem& problem) {
   });
 }
 
-// The order is for backwards of two slots. Where the waves leave a rank waiting, it runs a later op
-// early, within the memory of one unit.
+// The order assumes that a backward takes two slots. Where the waves leave a rank waiting, it runs
+// a later op early, using no more memory than one unit of microbatches needs.
 Table hanayo(const Problem& problem) {
   const std::int64_t stages = problem.stages;
   Table table = sort_by_slot(problem, {OpKind::F, OpKind::B}, [&](const Op& op) {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "scheduler/evaluate.h"
-#include "scheduler/generators/block.h"
+#include "scheduler/generators/building_block.h"
 #include "scheduler/generators/generators.h"
 #include "scheduler/generators/search.h"
 
@@ -16,13 +16,11 @@ namespace {
 
 double checked_limit(const Problem& problem, double usual, double least) {
   const double limit = problem.memory_limit.value_or(std::max(usual, least));
-  if (fits(least, limit)) return limit;
-  throw std::invalid_argument(fmt::format(
-      "the memory limit is {}, but this schedule cannot run in less than {}; raise the limit",
-      limit, least));
+  if (!fits(least, limit)) refuse_memory_limit(limit, least);
+  return limit;
 }
 
-// The peak of 1F1B over the same model, in which a rank's stages are neighbours.
+// The peak memory of 1F1B on the same model, where each rank would hold consecutive stages.
 double one_f_one_b_memory(const Problem& problem) {
   double peak = 0;
   for (int rank = 0; rank < problem.ranks; ++rank) {
@@ -45,11 +43,12 @@ Table fit_to_memory(const Problem& problem, double times_one_f_one_b) {
                 {zb_h1(problem), zb_h2(problem), one_f_one_b(problem)});
 }
 
-// A V in slots of one op, six to a period. A hop down the ranks takes `down` slots, and one up
-// takes one. The pause before the first B keeps a rank's ops out of each other's slots.
-Block v_block(int ranks, int down, int pause) {
+// The building block of a V, in time slots of one op each and with a period of six slots. A step
+// down the ranks takes `down` slots, and a step up takes one. The `pause` before the first B keeps
+// a rank's ops from falling into the same slot.
+BuildingBlock v_block(int ranks, int down, int pause) {
   constexpr int kPeriod = 6;
-  Block block = {kPeriod, {}, std::vector<std::int64_t>(2 * ranks)};
+  BuildingBlock block = {kPeriod, {}, std::vector<std::int64_t>(2 * ranks)};
   for (int step = 0, slot = 0; step < 4 * ranks; ++step) {
     block.times.push_back(slot);
     const bool hops_down = step / ranks % 2 == 0 && (step + 1) % ranks != 0;
@@ -73,8 +72,9 @@ Block v_block(int ranks, int down, int pause) {
   return block;
 }
 
-// Stays within what the paper counts for the block: all of F's memory, held until W.
-Table fit_to_block(const Problem& problem, const Block& block) {
+// Fits a table to the memory that the paper counts for this building block, in which all of F's
+// memory is held until W.
+Table fit_to_block(const Problem& problem, const BuildingBlock& block) {
   check_size_for_fitting(problem);
   Costs counted = problem.costs;
   for (StageCost& cost : counted.stages) cost = {1, 1, 1, cost.held_after_f, cost.held_after_f};
@@ -92,6 +92,12 @@ void check_size_for_fitting(const Problem& problem) {
       fmt::format("{} stages times {} microbatches is past the limit of {} for a schedule that is "
                   "fitted to the costs; use fewer, or a fixed pattern such as zb-h1 or dualpipe-v",
                   problem.stages, problem.microbatches, kMaxFittedForwards));
+}
+
+void refuse_memory_limit(double limit, double least) {
+  throw std::invalid_argument(fmt::format(
+      "the memory limit is {}, but this schedule cannot run in less than {}; raise the limit",
+      limit, least));
 }
 
 Table zb_1p(const Problem& problem) { return fit_to_memory(problem, 1); }

@@ -41,7 +41,7 @@ std::vector<double> ticks_of(const Plot::Axis& axis, const Scale& scale) {
   return ticks;
 }
 
-// The distinct series, whose places in this list choose their looks.
+// The plot's distinct series. A series' index in this list chooses its colour and marker.
 class Legend {
  public:
   explicit Legend(const Plot& plot) {

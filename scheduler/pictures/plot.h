@@ -14,8 +14,8 @@ struct Plot {
     std::vector<double> ticks;  // round values, if left empty
   };
 
-  // A name has one colour in all panels. A point that is not finite, or not positive on a
-  // logarithmic axis, leaves a gap in the line.
+  // Series with the same name have the same colour in all panels. A point that is not finite, or
+  // not positive on a logarithmic axis, leaves a gap in the line.
   struct Series {
     std::string name;
     std::vector<double> x;
@@ -32,7 +32,7 @@ struct Plot {
 
   std::string title;
   std::vector<Panel> panels;
-  int columns = 3;  // at most
+  int columns = 3;  // the most panels in a row
 };
 
 std::string plot_svg(const Plot& plot);

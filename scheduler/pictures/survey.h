@@ -12,16 +12,16 @@ namespace stagecraft {
 
 struct Shade {
   std::string_view svg;
-  int terminal;  // of xterm's 256
+  int terminal;  // one of xterm's 256 colours
 };
 
-// A rank's stages take the dark and the light shade in turn.
+// How one kind of op is drawn. A rank's stages alternate between the dark and the light shade.
 struct OpLook {
   OpKind kind;
   std::string_view meaning;
   Shade dark;
   Shade light;
-  char letter;  // where there is no colour; lower case is the light shade
+  char letter;  // for a terminal without colour; lower case stands for the light shade
 };
 
 inline constexpr auto kOpLooks = std::to_array<OpLook>({
@@ -35,6 +35,7 @@ inline constexpr auto kOpLooks = std::to_array<OpLook>({
 
 inline const OpLook& look_of(OpKind kind) { return kOpLooks.at(static_cast<std::size_t>(kind)); }
 
+// What a picture must know about a whole timeline before it draws any of it.
 class TimelineSurvey {
  public:
   explicit TimelineSurvey(const Timeline& timeline);
@@ -45,7 +46,7 @@ class TimelineSurvey {
     return (std::ranges::lower_bound(stages_[rank], op.stage) - stages_[rank].begin()) % 2 == 1;
   }
 
-  double begin = 0;  // of the first op
+  double begin = 0;  // the start of the first op
   double end = 0;
   std::size_t ops = 0;
   bool has_light_ops = false;

@@ -53,7 +53,7 @@ class Scale {
   bool logarithmic_;
 };
 
-// Short, such as "0.25", "1500" or "2.5M".
+// A short label for an axis, such as "0.25", "1500" or "2.5M".
 std::string tick_label(double value);
 
 }  // namespace stagecraft

@@ -15,8 +15,9 @@ struct TerminalStyle {
 // The width of standard output, and colour if that is a terminal and NO_COLOR is not set.
 TerminalStyle standard_output_style();
 
-// A line for each rank and for each channel in use, a time axis and a legend, none wider than the
-// style allows. Of very many ranks, the first and the last are shown.
+// Draws a line of text for each rank and for each offload channel in use, then a time axis and a
+// legend. No line is wider than the style allows. If there are very many ranks, only the first and
+// the last few are shown.
 std::string timeline_text(const Timeline& timeline, const TerminalStyle& style);
 
 struct TimelineLabels {
@@ -26,11 +27,12 @@ struct TimelineLabels {
   std::optional<double> memory_limit;  // drawn as a line
 };
 
-// Each rank's ops, and beneath them its memory, where the timeline has that. Throws
+// Draws each rank's ops, and beneath them the ranks' memory if the timeline has it. Throws
 // std::invalid_argument if there are too many ops to draw.
 std::string timeline_svg(const Timeline& timeline, const TimelineLabels& labels);
 
-// The same refusal, before there is a timeline.
+// Throws as timeline_svg would for this many ops, so that a caller can check before it builds the
+// timeline.
 void check_svg_size(std::size_t ops);
 
 }  // namespace stagecraft

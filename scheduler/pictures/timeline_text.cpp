@@ -22,7 +22,8 @@ std::string painted(std::string_view text, const OpLook& look, bool light) {
                      light ? 16 : 231, text);
 }
 
-// An op is its microbatch on its colour, or else its letter and then its microbatch.
+// With colour, an op is drawn as its microbatch number on a coloured background. Without, it is
+// drawn as its letter and then its microbatch number.
 std::string op_text(const Op& op, bool light, int columns, bool colour) {
   const OpLook& look = look_of(op.kind);
   const std::string number = std::to_string(op.microbatch);

@@ -39,7 +39,7 @@ class TraceWriter {
                     peak_live_bytes(plan_.program_of(rank), span)));
   }
 
-  // Each end binds to the op around its time.
+  // A viewer attaches each end of an arrow to the op that is running at that end's time.
   void add_arrow(const Handover& handover) {
     const auto add_end = [&](const char* phase, int rank, const Span& span) {
       add(fmt::format(R"("ph":"{}","bp":"e","name":"result","cat":"flow","id":{},{},"ts":{:.3f})",

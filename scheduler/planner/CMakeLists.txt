@@ -4,22 +4,22 @@ pkg_check_modules(CBC REQUIRED IMPORTED_TARGET cbc)
 stagecraft_library(planner
   bounds.cpp
   cache.cpp
-  cbc.cpp
   checker.cpp
-  edits.cpp
-  exact_annealer.cpp
-  formulation.cpp
-  formulation_memory.cpp
-  greedy.cpp
-  linear_model.cpp
   milp.cpp
   planner.cpp
   problem.cpp
-  row_memory.cpp
-  search.cpp
-  soft_paths.cpp
-  starts.cpp
-  sweeper.cpp)
+  milp/cbc.cpp
+  milp/formulation.cpp
+  milp/formulation_memory.cpp
+  milp/linear_model.cpp
+  search/edits.cpp
+  search/exact_annealer.cpp
+  search/greedy.cpp
+  search/row_memory.cpp
+  search/search.cpp
+  search/soft_paths.cpp
+  search/starts.cpp
+  search/sweeper.cpp)
 target_link_libraries(stagecraft_planner
   PUBLIC stagecraft_scheduler
   PRIVATE PkgConfig::CBC nlohmann_json::nlohmann_json)

@@ -10,12 +10,8 @@
 namespace stagecraft::planner {
 namespace {
 
-constexpr std::array kPasses = {OpKind::F, OpKind::B, OpKind::W};
-constexpr int kF = 0;
-constexpr int kB = 1;
-constexpr int kW = 2;
-
-// When a rank could be done with some ops if it might interrupt them, given their earliest starts.
+// Computes the earliest time by which a rank could finish a set of ops, given their earliest
+// starts, if it were allowed to interrupt one op for another.
 class BusyTime {
  public:
   void add(double start, double duration) {
@@ -43,8 +39,9 @@ int how_many_fit(double room, double each, int most) {
   return std::max(0, static_cast<int>(std::max(0.0, room) / each + 1e-6));
 }
 
-// An op starts after its input, and after its rank has done all that must precede the op there:
-// earlier microbatches, earlier parts of its own, and the backwards that make room for a forward.
+// Bounds each op's start from below. An op starts after its input arrives, and after its rank has
+// run all the ops that must precede it. Those are the same pass of earlier microbatches, the
+// earlier passes of its own microbatch, and the backwards that free memory for a forward.
 class EarliestStarts {
  public:
   explicit EarliestStarts(const Problem& problem)
@@ -58,7 +55,7 @@ class EarliestStarts {
       const double kept = problem.may_offload(stage) ? 0 : cost.held_after_f;
       const int own = std::max(1, how_many_fit(limit, held[rank] += kept, all));
       before_b_.push_back(stage == 0 ? own : std::min(own, before_b_.back()));
-      // Of those before their W, all that are past their B hold at least this much.
+      // A microbatch that is between its B and its W holds at least this much.
       const double least = std::min(cost.held_after_f, cost.held_after_b);
       const int past_b = how_many_fit(limit - cost.held_after_f, least, all);
       before_w_.push_back(1 + past_b + (kept > 0 ? 0 : before_b_.back()));
@@ -74,12 +71,12 @@ class EarliestStarts {
     for (int microbatch = 0; microbatch < problem_.microbatches; ++microbatch) {
       double ready = 0;
       for (int stage = 0; stage < stages; ++stage) {
-        ready = settle(stage, microbatch, kF, ready, counts_others);
+        ready = bound_op(stage, microbatch, kF, ready, counts_others);
         if (stage + 1 < stages) ready += problem_.hop(stage);
       }
       for (int stage = stages - 1; stage >= 0; --stage) {
-        ready = settle(stage, microbatch, kB, ready, counts_others);
-        settle(stage, microbatch, kW, ready, counts_others);
+        ready = bound_op(stage, microbatch, kB, ready, counts_others);
+        bound_op(stage, microbatch, kW, ready, counts_others);
         if (stage > 0) ready += problem_.hop(stage - 1);
       }
     }
@@ -87,7 +84,8 @@ class EarliestStarts {
   }
 
  private:
-  // By how many microbatches the ops of `other` that must precede an op of `stage` trail it.
+  // Before this `pass` of `stage` can run microbatch m, the `other_pass` of stage `other` must have
+  // run microbatch m - lag.
   int lag(int stage, int pass, int other, int other_pass) const {
     if (stage == other && pass == other_pass) return 1;
     if (other_pass == kW) {
@@ -99,8 +97,8 @@ class EarliestStarts {
     return other >= stage ? 0 : before_b_[other];
   }
 
-  // Returns the op's earliest end.
-  double settle(int stage, int microbatch, int pass, double ready, bool counts_others) {
+  // Records the op's earliest start, and returns its earliest end.
+  double bound_op(int stage, int microbatch, int pass, double ready, bool counts_others) {
     BusyTime& busy = busy_[stage].at(pass);
     const std::array alone = {stage};
     for (const int other :
@@ -119,7 +117,9 @@ class EarliestStarts {
 
   const Problem& problem_;
   std::vector<std::vector<int>> own_;
-  std::vector<int> before_b_;  // by stage: the most microbatches between their F and their B
+  // For each stage, the most microbatches that can be between their F and their B at once, and the
+  // most that can be between their F and their W.
+  std::vector<int> before_b_;
   std::vector<int> before_w_;
   std::vector<std::array<BusyTime, 3>> busy_;
   std::vector<std::array<double, 3>> starts_;
@@ -152,7 +152,8 @@ double longest_warmup(const Problem& problem, const std::vector<int>& own) {
   return std::min(whole, limit * time_per_memory);
 }
 
-// The most work that a rank can have left once its last forward has ended: that of what it holds.
+// The most work that a rank can have left after its last forward, which is the backward work of the
+// activations that fit in its memory.
 double longest_cooldown(const Problem& problem, const std::vector<int>& own) {
   const int all = problem.microbatches;
   const double limit = problem.limits[problem.rank_of[own[0]]];
@@ -177,7 +178,8 @@ double longest_cooldown(const Problem& problem, const std::vector<int>& own) {
   return longest;
 }
 
-// The rank idles while the first microbatch goes round, and again while the last one does.
+// Bounds a rank's end by its work plus two waits: one for the first microbatch to come back for its
+// backward, and one for the last microbatch to do so.
 double end_with_idle_ends(const Problem& problem, const std::vector<int>& own, double work,
                           const std::vector<double>& forwards,
                           const std::vector<double>& backwards) {
@@ -185,21 +187,22 @@ double end_with_idle_ends(const Problem& problem, const std::vector<int>& own, d
   for (const int stage : own) all_forwards += problem.microbatches * problem.costs.of(stage).f;
   const double warmup = longest_warmup(problem, own);
   const double end = backwards[own.back()] + work - warmup;
-  if (generators::fits(all_forwards, warmup)) return end;  // the two waits may be one
+  if (generators::fits(all_forwards, warmup)) return end;  // the two waits may overlap
   const double last_trip = backwards[own[0]] + problem.costs.of(own[0]).time(OpKind::BW) -
                            forwards[own.back()] - problem.costs.of(own.back()).f;
   return end + std::max(0.0, last_trip - longest_cooldown(problem, own));
 }
 
-// A rank's stretch must hold the product of size and lifetime of its activations. An offload cuts
-// a lifetime, but the channel must carry it within the same stretch.
-double memory_stretch(const Problem& problem, const std::vector<int>& own,
-                      const std::vector<double>& forwards, const std::vector<double>& backwards) {
+// Bounds a rank's span by memory. The limit times the span must cover the sum of each activation's
+// size times its lifetime. An offload shortens a lifetime, but the channel must make the copies
+// within the same span.
+double span_from_memory(const Problem& problem, const std::vector<int>& own,
+                        const std::vector<double>& forwards, const std::vector<double>& backwards) {
   const double limit = problem.limits[problem.rank_of[own[0]]];
   if (limit == 0 || limit == kInfinity) return 0;
   double area = 0;
   double most_saved = 0;
-  double saved_per_time = 0;  // of the channel's
+  double saved_per_time = 0;  // memory x time saved for each unit of channel time
   for (const int stage : own) {
     const StageCost& cost = problem.costs.of(stage);
     const double unused = backwards[stage] - forwards[stage] - cost.f;
@@ -238,7 +241,7 @@ Bounds lower_bounds(const Problem& problem) {
     const double start = forwards[own[0]];
     const double end =
         std::max({busy.end(), end_with_idle_ends(problem, own, work, forwards, backwards),
-                  start + memory_stretch(problem, own, forwards, backwards)});
+                  start + span_from_memory(problem, own, forwards, backwards)});
     const double bound = starts_are_known ? end - (is_span ? start : 0) : work;
     bounds.objective = std::max(bounds.objective, bound);
   }

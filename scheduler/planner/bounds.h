@@ -8,16 +8,16 @@
 namespace stagecraft::planner {
 
 struct Bounds {
-  double objective = 0;  // no table within the limits does better
-  // By activation: no such table starts its F, B or W earlier.
+  double objective = 0;  // no table within the memory limits has a lower objective
+  // For each activation, the earliest time at which any such table can start its F, B and W.
   std::vector<std::array<double, 3>> starts;
 };
 
-// docs/planner.md gives the arguments.
+// docs/planner.md explains why each bound holds.
 Bounds lower_bounds(const Problem& problem);
 
-// The least value that the objective can take at or above a bound, which may be a little too high
-// from rounding.
+// Rounds a lower bound up to the next value that the objective can take. The bound may be slightly
+// too high from floating-point error, and this allows for that.
 double tighten(double bound, const Problem& problem);
 
 }  // namespace stagecraft::planner

@@ -13,18 +13,18 @@ inline double now() noexcept {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// Work ends at the first of these. A search takes the same steps whatever its budget, so without a
-// deadline or a stop it gives the same result each time.
+// Limits on the planner's work, which ends when any one is reached. The search takes the same steps
+// whatever its budget, so with only an iteration limit it gives the same result each time.
 struct Budget {
-  // One is a visit to one cell of the table, with the changes that are tried there.
+  // An iteration is a visit to one cell of the table, with the changes that are tried there.
   std::int64_t iterations = std::numeric_limits<std::int64_t>::max();
-  double deadline = std::numeric_limits<double>::infinity();  // by `now`
+  double deadline = std::numeric_limits<double>::infinity();  // on the clock of now()
   const std::atomic<bool>* stop = nullptr;                    // which another thread may set
 
   bool is_interrupted() const { return (stop != nullptr && *stop) || now() >= deadline; }
   bool is_spent() const { return iterations <= 0 || is_interrupted(); }
 
-  // With that share of the time that is left.
+  // The same budget, with only that share of the remaining time.
   Budget share_of_time(double share) const {
     const double start = now();
     return {iterations, std::min(deadline, start + share * (deadline - start)), stop};

@@ -43,7 +43,8 @@ Json describe(const Problem& problem) {
           {"sizes", sizes}};
 }
 
-// Only a file's name rests on this; its content is compared in full.
+// The hash only names a file. A look-up compares the whole problem, so a collision gives no wrong
+// plan.
 std::string digest(const Json& json) {
   std::uint64_t hash = 0;
   for (const unsigned char byte : json.dump()) hash = Random(hash ^ byte).next();
@@ -52,7 +53,8 @@ std::string digest(const Json& json) {
 
 std::string family_of(const Problem& problem) { return digest(problem.rank_of) + "-"; }
 
-// Between proportions, since a table is as good in any unit.
+// How different two problems are. It compares the proportions of their costs, because a table is
+// equally good in any unit.
 double distance(const Json& one, const Json& other) {
   double sum = one.at("objective") == other.at("objective") ? 0 : 0.1;
   for (const char* part : {"times", "sizes"}) {
@@ -70,7 +72,8 @@ double distance(const Json& one, const Json& other) {
   return sum;
 }
 
-// Without the later microbatches, and the offloads that the problem rules out.
+// Adapts a stored table to the problem, by removing the extra microbatches and any offloads that
+// the problem does not allow.
 Table trimmed(Table table, const Problem& problem) {
   table.microbatches = std::min(table.microbatches, problem.microbatches);
   for (std::vector<Op>& row : table.rows) {

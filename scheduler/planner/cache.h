@@ -11,7 +11,7 @@
 namespace stagecraft::planner {
 
 struct CachedPlan {
-  Table table;  // suits the problem, but may be over its limits
+  Table table;  // has the problem's size and placement, but may exceed its memory limits
   double lower_bound = 0;
   double seconds = 0;  // spent on it so far
   std::int64_t iterations = 0;
@@ -26,11 +26,11 @@ class Cache {
   struct Findings {
     std::optional<CachedPlan> exact;
     std::vector<Table> near;           // of the same placement, the nearest in costs first
-    std::vector<std::string> notices;  // of files that were passed over
+    std::vector<std::string> notices;  // about files that were skipped
   };
   Findings look_up(const Problem& problem) const;
 
-  // Returns why it could not, if so.
+  // Returns a message if the plan could not be written.
   std::optional<std::string> store(const Problem& problem, const CachedPlan& plan) const;
 
  private:

@@ -114,10 +114,10 @@ class Checker {
       double earliest = free_at;
       const int source = op.kind == OpKind::F ? op.stage - 1 : op.stage + 1;
       if (op.kind != OpKind::W && source >= 0 && source < stages_) {
-        const Found& maker = found_[source][op.microbatch];
+        const Found& producer = found_[source][op.microbatch];
         const double hop = problem_.rank_of[source] == rank ? 0 : problem_.costs.latency;
-        earliest =
-            std::max(earliest, (op.kind == OpKind::F ? maker.forward : maker.backward)->end + hop);
+        earliest = std::max(
+            earliest, (op.kind == OpKind::F ? producer.forward : producer.backward)->end + hop);
       }
       const Found& own = found_[op.stage][op.microbatch];
       if (own.backward->op == op && own.reload != nullptr)

@@ -8,12 +8,13 @@
 
 #include "scheduler/generators/offloads.h"
 #include "scheduler/planner/bounds.h"
-#include "scheduler/planner/cbc.h"
+#include "scheduler/planner/milp/cbc.h"
+#include "scheduler/planner/milp/formulation.h"
 
 namespace stagecraft::planner {
 namespace {
 
-constexpr double kSlack = 1e-5;  // in mean op times: more than a solver's times are off by
+constexpr double kSlack = 1e-5;  // in mean op times; more than a solver's numerical error
 
 // Throws std::invalid_argument unless the times give a valid table.
 Table table_of(const Formulation& formulation, const Problem& problem,
@@ -31,17 +32,18 @@ Table table_of(const Formulation& formulation, const Problem& problem,
       return formulation.activations[problem.activation({stage, microbatch})];
     };
     for (int stage = 0; stage < problem.stages(); ++stage)
-      add(stage, OpKind::F, of(stage).starts[0]);
+      add(stage, OpKind::F, of(stage).starts[kF]);
     for (int stage = problem.stages() - 1; stage >= 0; --stage) {
       const bool is_fused = of(stage).is_fused.value(values) > 0.5;
-      add(stage, is_fused ? OpKind::BW : OpKind::B, of(stage).starts[1]);
-      if (!is_fused) add(stage, OpKind::W, of(stage).starts[2]);
+      add(stage, is_fused ? OpKind::BW : OpKind::B, of(stage).starts[kB]);
+      if (!is_fused) add(stage, OpKind::W, of(stage).starts[kW]);
       if (of(stage).is_offloaded.value(values) < 0.5) continue;
       add(stage, OpKind::Offload, of(stage).offload_start);
       add(stage, OpKind::Reload, of(stage).reload_start);
     }
   }
-  // Ops that take no time can tie, and then stay in the order above, which their inputs allow.
+  // Ops that take no time can have equal times. The stable sort keeps those in the order in which
+  // they were added above, which respects their dependencies.
   const auto middle = [](const TimedOp& timed) {
     return std::round((timed.start + timed.end) / kSlack);
   };
@@ -57,7 +59,8 @@ Table table_of(const Formulation& formulation, const Problem& problem,
   return table;
 }
 
-// A table can be over its limit for no time at all, which the model does not allow for.
+// Whether the MILP's bound holds for every table. With an op that takes no time, a table may exceed
+// its memory limit for an instant, and the MILP has no solution like that.
 bool covers_all_tables(const Problem& problem) {
   return std::ranges::all_of(problem.costs.stages, [](const StageCost& cost) {
     return std::min({cost.f, cost.b, cost.w, cost.offload.value_or(1)}) > 0;
@@ -102,7 +105,7 @@ MilpResult solve_milp(const Problem& problem, double known, int most_nodes, cons
                        .rows = static_cast<int>(formulation.model.rows().size()),
                        .nodes = solved.nodes};
   if (covers_all_tables(problem)) {
-    // What the solver passed over is less than a step better than a solution.
+    // The solver skipped only solutions that improve on its best by less than `step`.
     const double best = solved.values.empty() ? known : solved.values[0] * unit;
     result.bound = tighten(
         std::min(solved.bound * unit - kSlack * unit, best - step + kSlack * unit / 2), problem);

@@ -13,17 +13,18 @@
 #include "scheduler/planner/cache.h"
 #include "scheduler/planner/checker.h"
 #include "scheduler/planner/milp.h"
-#include "scheduler/planner/search.h"
+#include "scheduler/planner/search/search.h"
 
 namespace stagecraft::planner {
 namespace {
 
 // CBC seldom finishes a larger model within seconds, and its bound is then no better than ours.
 constexpr std::int64_t kMostPairsWorthSolving = 900;
-// What the search gets before the MILP, for each forward.
+// The iterations that the search gets before the MILP runs, for each forward in the table.
 constexpr std::int64_t kIterationsBeforeMilp = 20'000;
-constexpr std::int64_t kIterationsPerNode = 5'000;  // which take about as long
-constexpr double kSecondsToSimplify = 0.03;         // past the deadline
+// One node of the MILP takes about as long as this many iterations.
+constexpr std::int64_t kIterationsPerNode = 5'000;
+constexpr double kSecondsToSimplify = 0.03;  // past the deadline
 constexpr double kShareForStarts = 0.45;
 constexpr double kShareForMilp = 0.5;
 
@@ -49,7 +50,7 @@ class Planner {
  public:
   Planner(const Problem& problem, const Options& options)
       : problem_(problem), options_(options), budget_(options.budget) {
-    // What follows the search takes about this long.
+    // Leaves time for the work that follows the search.
     budget_.deadline -= 6e-6 * problem.forwards();
     if (!options.cache_folder.empty()) cache_.emplace(options.cache_folder);
   }
@@ -107,7 +108,8 @@ class Planner {
     return starts;
   }
 
-  // A cached plan is the answer if it is proven best, or has had as much effort as there is now.
+  // A cached plan is the answer if it is proven best, or has already had as much time or as many
+  // iterations as this budget allows.
   void consult_cache(const std::function<void(const std::string&, const Table&)>& offer) {
     Cache::Findings findings = cache_->look_up(problem_);
     result_.notices = std::move(findings.notices);
@@ -178,7 +180,7 @@ class Planner {
   Budget budget_;
   std::optional<Cache> cache_;
   CachedPlan cached_;
-  bool is_settled_ = false;  // by the cache
+  bool is_settled_ = false;  // whether the cached plan is the answer
   Result result_;
 };
 

@@ -146,7 +146,7 @@ bool suits(const Table& table, const Problem& problem) {
     for (const auto& [stage, microbatch, kind] : table.rows[rank]) {
       if (problem.rank_of[stage] != rank) return false;
       if (!is_compute(kind) && !problem.costs.of(stage).offload) return false;
-      for (const OpKind part : {OpKind::F, OpKind::B, OpKind::W}) {
+      for (const OpKind part : kPasses) {
         const bool runs = kind == part || (kind == OpKind::BW && part != OpKind::F);
         if (runs && done[stage].at(static_cast<std::size_t>(part))++ != microbatch) return false;
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -13,20 +14,27 @@ namespace stagecraft::planner {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// The three passes of a microbatch on a stage, and their indices in arrays that follow this order.
+inline constexpr std::array kPasses = {OpKind::F, OpKind::B, OpKind::W};
+inline constexpr int kF = 0;
+inline constexpr int kB = 1;
+inline constexpr int kW = 2;
+
 enum class Objective : std::uint8_t { Makespan, Span };
 enum class Placement : std::uint8_t { Linear, Loop, V };
 
 std::string_view name_of(Objective objective);
 std::string_view name_of(Placement placement);
 
-// A named schedule of that placement that is quick to make.
+// The name of a built-in schedule that has this placement and is quick to build.
 const char* fixed_schedule_of(Placement placement);
 
 // The rank of each stage.
 std::vector<int> place_stages(Placement placement, int ranks, int chunks);
 
-// The planner chooses among the tables that put each stage on its rank, run each stage's F, B and W
-// ops in microbatch order, and offload only stages that have an offload time.
+// What to plan for. The planner considers only tables that put each stage on its given rank, run
+// each stage's F, B and W ops in microbatch order, and offload only stages that have an offload
+// time.
 struct Problem {
   std::vector<int> rank_of;  // by stage
   int microbatches = 1;
@@ -37,25 +45,30 @@ struct Problem {
   int ranks() const { return static_cast<int>(limits.size()); }
   int stages() const { return static_cast<int>(rank_of.size()); }
   int forwards() const { return stages() * microbatches; }
+  // An "activation" is one stage's work on one microbatch. This is its index, below forwards().
   int activation(const Op& op) const { return op.stage * microbatches + op.microbatch; }
   Table empty_table() const;
   std::vector<std::vector<int>> stages_by_rank() const;
 
-  // Between a stage and the next.
+  // The time of a transfer between this stage and the next.
   double hop(int stage) const { return rank_of[stage] == rank_of[stage + 1] ? 0 : costs.latency; }
   bool may_offload(int stage) const;
   bool may_offload() const;
-  // BW never beats B and W in turn, unless this holds or its delay lets some offload end.
+  // Whether the stage's B increases the memory of a rank that has a limit. If not, a BW is never
+  // better than a B followed by its W, except where its delay gives an offload time to end.
   bool b_takes_memory(int stage) const;
 
-  // Of the first microbatch's F or B on each stage, if nothing delays it.
+  // When the first microbatch's F or B starts on each stage, if nothing delays it.
   std::vector<double> earliest_starts(OpKind kind) const;
-  // When each rank's first op starts. That is so in every table if `has_fixed_starts`.
+  // The earliest start of each rank's first op.
   std::vector<double> rank_starts() const;
+  // Whether every rank holds one of the first ranks() stages. If so, each rank starts at
+  // rank_starts() in every table.
   bool has_fixed_starts() const;
 
   double mean_op_time() const;
-  // A power of two, or a whole multiple of one, that divides all times, so that sums are exact.
+  // A unit that divides all the times, if they have one that keeps floating-point sums exact. It is
+  // a whole multiple of a power of two.
   std::optional<double> time_quantum() const;
 };
 
@@ -63,10 +76,11 @@ struct Problem {
 void check_planned_size(int stages, int microbatches);
 void check_problem(const Problem& problem);
 
-// Whether the planner could have chosen this valid table, memory aside.
+// Whether this valid table is among those that the planner considers, ignoring the memory limits.
 bool suits(const Table& table, const Problem& problem);
 
-// The objective, and then the other of makespan and span. Infinite for a table over a limit.
+// How good a table is; lower is better. `value` is the objective, and `tie_break` is the other of
+// makespan and span. Both are infinite for a table that exceeds a memory limit.
 struct Score {
   double value = kInfinity;
   double tie_break = kInfinity;
@@ -77,7 +91,7 @@ struct Score {
 Score score_of(double makespan, double span, Objective objective);
 Score score_of(const Table& table, const Problem& problem);
 
-// Whether a value is at a lower bound, but for rounding.
+// Whether a value reaches a lower bound, allowing for rounding.
 inline bool meets(double value, double bound) { return value <= bound * (1 + 1e-9); }
 
 }  // namespace stagecraft::planner

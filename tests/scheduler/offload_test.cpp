@@ -124,7 +124,8 @@ TEST(PipeOffload, NeverDeadlocksAtAnyDepth) {
       for (int depth = 1; depth <= p; ++depth) {
         for (int group = (depth + 1) / 2; group <= depth; ++group) {
           for (const int v : {1, 2, 3}) {
-            const Table table = generators::grouped_interleaving({p, m, v, p * v}, group, depth);
+            const Table table =
+                generators::generalised_interleaving({p, m, v, p * v}, group, depth);
             ASSERT_EQ(refusal([&] { validate(table); }), "")
                 << fmt::format("P={} M={} V={} group {} depth {}", p, m, v, group, depth);
           }

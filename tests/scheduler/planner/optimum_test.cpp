@@ -4,10 +4,11 @@
 #include <gmock/gmock.h>
 
 #include "scheduler/planner/bounds.h"
-#include "scheduler/planner/cbc.h"
 #include "scheduler/planner/milp.h"
+#include "scheduler/planner/milp/cbc.h"
+#include "scheduler/planner/milp/formulation.h"
 #include "scheduler/planner/planner.h"
-#include "scheduler/planner/starts.h"
+#include "scheduler/planner/search/starts.h"
 #include "tests/scheduler/planner/enumeration.h"
 #include "tests/scheduler/support.h"
 

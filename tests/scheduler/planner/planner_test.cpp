@@ -10,7 +10,7 @@
 
 #include "scheduler/evaluate.h"
 #include "scheduler/planner/bounds.h"
-#include "scheduler/planner/search.h"
+#include "scheduler/planner/search/search.h"
 #include "scheduler/schedules.h"
 #include "tests/scheduler/planner/enumeration.h"
 #include "tests/scheduler/random_table.h"

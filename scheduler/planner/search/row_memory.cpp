@@ -1,4 +1,4 @@
-#include "scheduler/planner/row_memory.h"
+#include "scheduler/planner/search/row_memory.h"
 
 #include <algorithm>
 #include <array>
@@ -27,7 +27,8 @@ MemoryRules::MemoryRules(const Problem& problem)
     : first_forwards(problem.earliest_starts(OpKind::F)),
       first_backwards(problem.earliest_starts(OpKind::B)),
       limits(problem.limits) {
-  // Where sums round, an offload must not end just as its memory is needed.
+  // If sums of times are not exact, a margin keeps an offload from ending just as its memory is
+  // needed.
   const double margin = problem.time_quantum() ? 1 : 1 + 1e-8;
   const int sharing = std::min(problem.costs.ranks_per_channel, problem.ranks());
   double slowest = 0;
@@ -54,8 +55,8 @@ MemoryRow::MemoryRow(const MemoryRules& rules, int rank, std::vector<Op> cells)
   follow_to_first_excess(0);
 }
 
-// Moves the state past a cell, and sets the most memory that the cell can see. Returns the earliest
-// column whose transfer may not have ended by then.
+// Moves the state past a cell, and sets `need` to the most memory that the rank may hold during
+// that cell. Returns the earliest column whose offload or reload may still be unfinished.
 int MemoryRow::advance(int column, State& state, double& need) const {
   const Op& op = cells_[column];
   const StageCost& cost = rules_->costs[op.stage];
@@ -72,7 +73,8 @@ int MemoryRow::advance(int column, State& state, double& need) const {
     const auto& earliest = op.kind == OpKind::F ? rules_->first_forwards : rules_->first_backwards;
     wait = std::max(0.0, earliest[op.stage] - state.clock);
   }
-  // The channel may be at any of its unfinished transfers. F takes its memory after its wait.
+  // The channel may be working on any of its unfinished transfers, so each case is checked. An F
+  // takes its memory only after its wait.
   const double taken = op.kind == OpKind::F ? cost.held_after_f : 0;
   need = before + taken;
   double held = before;
@@ -108,7 +110,7 @@ bool MemoryRow::replace(int first, int count, std::span<const Op> others) {
   old_cells_.assign(cells_.begin() + first, cells_.begin() + first + count);
   splice(cells_, first, count, others);
   const int end = first + std::ssize(others);
-  const int shift = count - std::ssize(others);  // from a later column to its old place
+  const int shift = count - std::ssize(others);  // added to a later column, gives its old index
   const double rounding = 1e-12 * states_.back().clock;
 
   new_states_.clear();
@@ -135,7 +137,8 @@ bool MemoryRow::replace(int first, int count, std::span<const Op> others) {
   return true;
 }
 
-// The latest activation whose offload lowers the need at that column: it will be wanted last.
+// Offloads one activation that lowers the memory needed at `column`, and returns false if there is
+// none. It takes the most recent such activation, because that one is needed last.
 bool MemoryRow::offload_one_before(int column, bool prefetches) {
   const auto need_at = [&](int first, int last) {
     State state = states_[first];

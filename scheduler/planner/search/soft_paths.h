@@ -6,30 +6,34 @@
 #include <vector>
 
 #include "scheduler/planner/problem.h"
-#include "scheduler/planner/row_memory.h"
+#include "scheduler/planner/search/row_memory.h"
 
 namespace stagecraft::planner {
 
-// A table's time is its longest path of waits. Pipelines have thousands of paths that tie, and a
-// change that shortens one of them gains nothing. So the search lowers a soft maximum over all
-// paths instead: softness * log(sum of exp(length / softness)).
+// A table's step time is the length of its longest path of dependent ops. A pipeline has thousands
+// of paths of that same length, and a change that shortens just one of them gains nothing. The
+// search therefore lowers a soft maximum over all paths instead: softness * log(sum of exp(length /
+// softness)).
 //
-// A head is that soft maximum over the paths that lead to some point, and a tail over those that
-// leave it. With both, the paths through a few cells are weighed from those cells alone.
+// The "head" of a point in the table is that soft maximum over the paths that lead to the point,
+// and its "tail" is the same over the paths that leave it. Given the heads before a few cells and
+// the tails after them, the paths through those cells can be summed from the cells alone.
 class SoftPaths {
  public:
   static constexpr double kNoPath = -1e300;
 
-  // The heads, or the tails, of a rank's two resources at a place in its row.
+  // The heads, or the tails, of a rank's compute and of its channel at one place in its row.
   struct Lanes {
     double compute = kNoPath;
     double channel = kNoPath;
   };
 
   // What ops of one stage and kind have in common.
-  struct Stream {
+  struct OpClass {
     double duration = 0;
-    int input = 0;  // from an op's slot to that of its maker on another rank, or 0
+    // The offset from an op's slot to the slot of its input's producer, and to that of its output's
+    // consumer. Each is 0 unless that op is on another rank.
+    int input = 0;
     int output = 0;
   };
 
@@ -38,14 +42,15 @@ class SoftPaths {
   double softness() const { return softness_; }
   void set_softness(double softness);
 
-  const Stream& stream(const Op& op) const {
-    return streams_[kKinds * op.stage + static_cast<int>(op.kind)];
+  const OpClass& op_class(const Op& op) const {
+    return op_classes_[kKinds * op.stage + static_cast<int>(op.kind)];
   }
-  // Numbers the F ops and the backward ops; a transfer has the slot of its backward.
+  // An index for each F and each backward. An offload or a reload has the slot of its backward.
   int slot(const Op& op) const {
     return 2 * (op.stage * microbatches_ + op.microbatch) + (op.kind == OpKind::F ? 0 : 1);
   }
 
+  // The soft maximum of two values, interpolated from a table.
   double join(double one, double other) const {
     const double larger = one > other ? one : other;
     const double place = std::abs(one - other) * steps_per_time_;
@@ -59,7 +64,8 @@ class SoftPaths {
   void pass_forward(const Op& op, Lanes& heads);
   void pass_backward(const Op& op, Lanes& tails);
 
-  // Of the paths through these cells. Records nothing.
+  // The soft maximum over the paths through these cells. It leaves the recorded heads and tails
+  // unchanged.
   double through(std::span<const Op> cells, Lanes heads, const Lanes& tails);
 
  private:
@@ -81,7 +87,7 @@ class SoftPaths {
   double softness_ = 1;
   double steps_per_time_ = kStepsPerSoftness;
   std::array<double, kSteps + 1> excess_{};  // log(1 + exp(-x)), which a soft maximum adds
-  std::vector<Stream> streams_;
+  std::vector<OpClass> op_classes_;
   std::vector<Slot> slots_;
 };
 

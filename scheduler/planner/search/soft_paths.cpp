@@ -1,4 +1,4 @@
-#include "scheduler/planner/soft_paths.h"
+#include "scheduler/planner/search/soft_paths.h"
 
 namespace stagecraft::planner {
 
@@ -19,7 +19,7 @@ SoftPaths::SoftPaths(const Problem& problem, const MemoryRules& rules)
     for (int index = 0; index < kKinds; ++index) {
       const auto kind = static_cast<OpKind>(index);
       const int step = kind == OpKind::F ? 1 : is_backward(kind) ? -1 : 0;
-      streams_.push_back({rules.costs[stage].time(kind), towards(-step), towards(step)});
+      op_classes_.push_back({rules.costs[stage].time(kind), towards(-step), towards(step)});
     }
   }
 }
@@ -30,7 +30,7 @@ void SoftPaths::set_softness(double softness) {
 }
 
 inline void SoftPaths::advance(const Op& op, Lanes& heads) {
-  const Stream& own = stream(op);
+  const OpClass& own = op_class(op);
   const int index = slot(op);
   if (!is_compute(op.kind)) {
     heads.channel = join(heads.channel, heads.compute) + own.duration;
@@ -58,7 +58,7 @@ void SoftPaths::pass_forward(const Op& op, Lanes& heads) {
 }
 
 void SoftPaths::pass_backward(const Op& op, Lanes& tails) {
-  const Stream& own = stream(op);
+  const OpClass& own = op_class(op);
   const int index = slot(op);
   if (!is_compute(op.kind)) {
     if (op.kind == OpKind::Reload) tails.channel = join(tails.channel, slots_[index].tail);
@@ -79,7 +79,7 @@ double SoftPaths::through(std::span<const Op> cells, Lanes heads, const Lanes& t
   for (const Op& op : cells) {
     advance(op, heads);
     has_reload = has_reload || op.kind == OpKind::Reload;
-    if (const int output = stream(op).output; output != 0) {
+    if (const int output = op_class(op).output; output != 0) {
       all = join(all, heads.compute + latency_ + slots_[slot(op) + output].tail);
     }
   }

@@ -1,22 +1,26 @@
-// Memory is checked wherever it rises: at each F, at each reload, and after a B that takes some.
+// The MILP's memory limits and offload channels. Memory is checked wherever it rises: at each F, at
+// each reload, and after each B that increases it.
 
 #include <algorithm>
 #include <span>
 
-#include "scheduler/planner/formulation.h"
+#include "scheduler/planner/milp/formulation.h"
 
 namespace stagecraft::planner {
 namespace {
 
-// All its binaries are 0 unless it exists.
+// The variables of an offload or a reload. All its binaries are 0 unless the activation is
+// offloaded.
 struct Transfer {
   Op op;
   int rank;
   Linear exists;
   Linear start;
   double duration;
-  std::vector<Linear> before_ops;        // its change of memory comes before that op's on its rank
-  std::vector<Linear> before_transfers;  // on its channel
+  // For each op of its rank, whether the transfer changes memory before that op does.
+  std::vector<Linear> before_ops;
+  // For each transfer on its channel, whether this one runs first.
+  std::vector<Linear> before_transfers;
 
   Linear end() const { return start + duration; }
   Linear memory_time() const { return op.kind == OpKind::Offload ? end() : start; }
@@ -26,7 +30,7 @@ Linear memory_time(const ComputeModel& op) {
   return op.op.kind == OpKind::F ? op.start : op.result_time;
 }
 
-// The ranks of one channel.
+// Adds the constraints of the ranks that share one channel.
 class ChannelBuilder {
  public:
   ChannelBuilder(LinearModel& model, std::span<const RankModel> ranks, const Problem& problem)
@@ -37,7 +41,8 @@ class ChannelBuilder {
     order_transfers();
     for (const RankModel& rank : ranks_) {
       if (problem_.limits[rank.index] < kInfinity) limit_memory(rank);
-      // Without offloads, a later start never helps, and the solution's order is enough.
+      // Without offloads, delaying an op never helps, so the solution's order is all that a table
+      // needs.
       if (problem_.may_offload()) forbid_waiting(rank);
     }
   }
@@ -51,7 +56,7 @@ class ChannelBuilder {
       const double trip = problem_.costs.of(stage).time(OpKind::Offload) / problem_.mean_op_time();
       model_.require(own.offload_start, forward.end());
       model_.require(own.reload_start, own.offload_start + trip * own.is_offloaded);
-      model_.require(own.starts[1], own.reload_start + trip * own.is_offloaded);
+      model_.require(own.starts[kB], own.reload_start + trip * own.is_offloaded);
       for (const bool out : {true, false}) {
         transfers_.push_back({{stage, microbatch, out ? OpKind::Offload : OpKind::Reload},
                               rank.index,
@@ -76,7 +81,7 @@ class ChannelBuilder {
         model_.require_if(first, memory_time(op), transfer.memory_time());
         model_.require_if(transfer.exists - first, transfer.memory_time(), memory_time(op));
       }
-      if (i > 0 && rank.has_sequel(i - 1)) {
+      if (i > 0 && rank.has_next_microbatch(i - 1)) {
         model_.require(transfer.before_ops[i], transfer.before_ops[i - 1]);
       }
     }
@@ -150,7 +155,8 @@ class ChannelBuilder {
     return chosen;
   }
 
-  // A table cannot hold an op back until an offload has ended: each starts as another ends.
+  // A table has no way to delay an op until an offload has ended. So each op and each transfer must
+  // start exactly when something that it waits for ends.
   void forbid_waiting(const RankModel& rank) {
     for (std::size_t i = 1; i < rank.ops.size(); ++i) {
       const ComputeModel& op = rank.ops[i];

@@ -1,4 +1,4 @@
-#include "scheduler/planner/linear_model.h"
+#include "scheduler/planner/milp/linear_model.h"
 
 #include <fmt/core.h>
 
@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kNegligible = 1e-10;
 
-// With each variable once.
+// The same sum, with the terms of each variable combined.
 Linear collected(Linear sum) {
   std::ranges::sort(sum.terms);
   Linear result = sum.constant;
@@ -123,8 +123,8 @@ std::string LinearModel::to_mps(double scale) const {
   return text + "ENDATA\n";
 }
 
-// All four put a value directly after its variable's name. HiGHS goes on to name the variables
-// again, for their duals.
+// All four solvers write a value directly after its variable's name. HiGHS later names the
+// variables again with their duals, so only the first value counts.
 std::vector<double> LinearModel::parse_solution(std::string_view text) const {
   std::unordered_map<std::string_view, std::size_t> unread;
   for (std::size_t index = 0; index < variables_.size(); ++index)

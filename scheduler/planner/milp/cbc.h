@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "scheduler/planner/budget.h"
-#include "scheduler/planner/linear_model.h"
+#include "scheduler/planner/milp/linear_model.h"
 
 namespace stagecraft::planner {
 
@@ -15,8 +15,9 @@ struct Solved {
   int nodes = 0;
 };
 
-// Branch and cut by COIN-OR's CBC, in this thread. A solution counts only if it is `step` better
-// than the last. It heeds the budget's deadline and stop within one simplex iteration.
+// Solves the model by branch and cut with COIN-OR's CBC, on the calling thread. A new solution is
+// accepted only if it is at least `step` better than the last. The solver notices the budget's
+// deadline or stop flag within one simplex iteration.
 Solved solve_with_cbc(const LinearModel& model, double step, int most_nodes, const Budget& budget);
 
 }  // namespace stagecraft::planner

@@ -1,4 +1,4 @@
-#include "scheduler/planner/exact_annealer.h"
+#include "scheduler/planner/search/exact_annealer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "scheduler/dataflow.h"
 #include "scheduler/evaluate.h"
 #include "scheduler/generators/generators.h"
-#include "scheduler/planner/edits.h"
+#include "scheduler/planner/search/edits.h"
 
 namespace stagecraft::planner {
 namespace {
@@ -36,7 +36,8 @@ struct Judgement {
   double energy = kInfinity;
 };
 
-// `price` is the time that a rank counts for when it is just over its limit.
+// The energy is the objective plus a penalty for each rank that exceeds its memory limit. `price`
+// is the penalty for barely exceeding it. A table that deadlocks has infinite energy.
 Judgement judge(const Table& table, const Problem& problem, double price) {
   const std::vector<std::size_t> visited = walk(table, [](int, const Op&, int) {});
   if (!std::ranges::equal(visited, table.rows, {}, {}, &std::vector<Op>::size)) return {};

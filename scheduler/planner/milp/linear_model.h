@@ -36,25 +36,26 @@ class LinearModel {
   };
 
   Linear add_continuous(std::string name, double lower, double upper);
-  Linear add_binary(std::string_view name);  // which gets a number to be unique
+  Linear add_binary(std::string_view name);  // appends a number to make the name unique
   Linear add_named_binary(std::string name);
 
+  // Adds the constraint larger >= smaller.
   void require(const Linear& larger, const Linear& smaller);
-  // The same only where `condition`, which is 0 or 1, is 1.
+  // Adds the same constraint, to hold only when `condition`, which is 0 or 1, is 1.
   void require_if(const Linear& condition, const Linear& larger, const Linear& smaller);
 
-  // What the variables' bounds allow.
+  // The lowest and the highest value that the variables' bounds allow for a sum.
   double lowest(const Linear& sum) const;
   double highest(const Linear& sum) const { return -lowest(-1 * sum); }
 
   const std::vector<Variable>& variables() const { return variables_; }
-  const std::vector<Linear>& rows() const { return rows_; }  // each is at least 0
+  const std::vector<Linear>& rows() const { return rows_; }  // each row must be at least 0
   int binaries() const;
 
   // Free MPS, in which the objective is the first variable times `scale`.
   std::string to_mps(double scale) const;
-  // The values in a solution file of HiGHS, Gurobi, CBC or SCIP; those that it leaves out are 0.
-  // Throws std::invalid_argument if it has none of the variables.
+  // Reads the variables' values from a solution file of HiGHS, Gurobi, CBC or SCIP. A variable that
+  // the file omits is 0. Throws std::invalid_argument if the file names none of the variables.
   std::vector<double> parse_solution(std::string_view text) const;
 
  private:

@@ -1,4 +1,4 @@
-#include "scheduler/planner/cbc.h"
+#include "scheduler/planner/milp/cbc.h"
 
 #include <CbcEventHandler.hpp>
 #include <CbcModel.hpp>
@@ -12,8 +12,8 @@
 namespace stagecraft::planner {
 namespace {
 
-// CBC may take a linear program that was cut short for one with no solution. So only what it knew
-// before an interruption counts as proven.
+// CBC may mistake an interrupted linear program for one that has no solution. Only the bound that
+// it had reached before an interruption therefore counts as proven.
 struct Watch {
   const Budget& budget;
   double bound;

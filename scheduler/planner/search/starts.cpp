@@ -1,4 +1,4 @@
-#include "scheduler/planner/starts.h"
+#include "scheduler/planner/search/starts.h"
 
 #include <algorithm>
 #include <climits>
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "scheduler/generators/generators.h"
-#include "scheduler/planner/row_memory.h"
+#include "scheduler/planner/search/row_memory.h"
 
 namespace stagecraft::planner {
 namespace {
@@ -17,7 +17,8 @@ using Generator = Table (*)(const gen::Problem&);
 
 constexpr int kFewTrials = 8;
 
-// A W that is put off holds memory that no offload can free.
+// Moves each W to directly after its B, because a delayed W holds memory that no offload can free.
+// With `may_fuse`, the two become a BW wherever B would increase memory.
 Table with_prompt_weights(Table table, const Problem& problem, bool may_fuse) {
   for (std::vector<Op>& row : table.rows) {
     std::vector<Op> prompt;
@@ -37,8 +38,8 @@ Table with_prompt_weights(Table table, const Problem& problem, bool may_fuse) {
   return table;
 }
 
-// From 1 up to and with `last`, each about a third larger than the one before.
-std::vector<int> ladder(int last) {
+// Values from 1 up to and including `last`, each about a third larger than the one before.
+std::vector<int> geometric_steps(int last) {
   std::vector<int> steps;
   for (int step = last; step > 0; step = std::min(step - 1, step * 3 / 4)) steps.push_back(step);
   std::ranges::reverse(steps);
@@ -63,8 +64,9 @@ class StartMaker {
     add_fitted_schedules();
     if (!is_small()) add_fixed_patterns();
     add_greedy_orders();
-    if (is_loop_) add_grouped_orders();
-    if (problem_.may_offload() && (is_v_ || (is_loop_ && chunks_ == 1))) add_roomier_orders();
+    if (is_loop_) add_generalised_interleavings();
+    if (problem_.may_offload() && (is_v_ || (is_loop_ && chunks_ == 1)))
+      add_offloaded_zero_bubble_orders();
     return std::move(starts_);
   }
 
@@ -86,7 +88,8 @@ class StartMaker {
     return score;
   }
 
-  // With the offloads, and the BW ops, that it needs to fit.
+  // Adds the offloads and BW ops that an order needs in order to fit, and offers the result with
+  // both late and early reloads. Returns whether either fits.
   bool offer_order(const char* name, const Table& order) {
     const Table split = with_prompt_weights(order, problem_, false);
     const Table fused = with_prompt_weights(order, problem_, true);
@@ -122,9 +125,11 @@ class StartMaker {
             }};
   }
 
-  // Returns the objective of its table; infinite if there is none.
+  // Offers a generator's table, and returns its objective. That is infinite if there is no table
+  // that fits.
   double generate(const char* name, Generator generator, const gen::Problem& asked) {
-    // However short the time, a plan should be better than the frugal table.
+    // Even after the deadline, generators run until there is a start besides the frugal table. On a
+    // small problem they all run.
     if (is_small() || starts_.size() <= 1 ? has_optimum() : has_enough()) return kInfinity;
     try {
       Table table = generator(asked);
@@ -153,16 +158,17 @@ class StartMaker {
     const char* name = is_v_ ? "zb-v" : "zb-2p";
     const double value = generate(name, fitted, request(tightest_, share));
     if (is_v_) {
-      // Their blocks are fixed, so a few trials show whether more could catch up.
+      // These two have fixed building blocks, so a few trials show whether a full search could
+      // catch up with zb-v.
       for (const auto& [own_name, block] :
            {std::pair("v-half", &gen::v_half), std::pair("v-min", &gen::v_min)}) {
-        const double glimpse = generate(own_name, block, request(tightest_, 1, kFewTrials));
-        if (glimpse < 1.05 * value) generate(own_name, block, request(tightest_, share));
+        const double quick_value = generate(own_name, block, request(tightest_, 1, kFewTrials));
+        if (quick_value < 1.05 * value) generate(own_name, block, request(tightest_, share));
       }
       generate("hanayo", gen::hanayo, request(kInfinity));
     }
     if (problem_.may_offload()) return;
-    // Each weight leads the generator another way, which gives the search other tables to try.
+    // Each span weight steers the generator differently, which gives the search more varied starts.
     for (const double weight : {1000.0, 30.0}) {
       gen::Problem aimed = request(tightest_, 1.5 * share);
       aimed.span_weight = problem_.objective == Objective::Span ? weight : 10 / weight;
@@ -170,8 +176,9 @@ class StartMaker {
     }
   }
 
-  // Enough microbatches to keep the busiest rank at work while the first one goes round.
-  int deepest() const {
+  // The number of microbatches in flight that keeps the first rank busy until the first one comes
+  // back for its backward.
+  int most_useful_in_flight() const {
     const double trip = problem_.earliest_starts(OpKind::B)[0];
     const double pace = problem_.costs.of(0).f * chunks_;
     if (trip >= pace * (problem_.microbatches - 1)) return problem_.microbatches;
@@ -182,7 +189,7 @@ class StartMaker {
   void add_greedy_orders() {
     const char* name = problem_.may_offload() ? "ada-offload" : "greedy";
     int burst = 1;
-    for (const int most : ladder(deepest())) {
+    for (const int most : geometric_steps(most_useful_in_flight())) {
       if (has_enough()) return;
       if (offer_order(name, greedy_table(problem_, most, most))) {
         burst = most;
@@ -195,22 +202,22 @@ class StartMaker {
     }
   }
 
-  void add_grouped_orders() {
+  void add_generalised_interleavings() {
     const gen::Problem asked = request(kInfinity);
-    for (const int depth : ladder(2 * problem_.ranks() - 1)) {
-      for (const int group : {std::min(depth, problem_.ranks()), (depth + 1) / 2}) {
+    for (const int depth : geometric_steps(2 * problem_.ranks() - 1)) {
+      for (const int round_size : {std::min(depth, problem_.ranks()), (depth + 1) / 2}) {
         if (has_enough()) return;
-        offer_order("grouped", gen::grouped_interleaving(asked, group, depth));
+        offer_order("grouped", gen::generalised_interleaving(asked, round_size, depth));
         if (chunks_ == 1) break;
       }
     }
   }
 
-  // The fitted schedules, for more memory than there is.
-  void add_roomier_orders() {
+  // Builds the fitted schedules for more memory than there is, and then offloads until they fit.
+  void add_offloaded_zero_bubble_orders() {
     const double one =
         request(0).most_on_a_rank([](const StageCost& cost) { return cost.held_after_f; });
-    for (const int count : ladder(deepest())) {
+    for (const int count : geometric_steps(most_useful_in_flight())) {
       if (has_enough()) return;
       if (count * one <= tightest_) continue;
       const gen::Problem asked = request(count * one, 1, kFewTrials);

@@ -1,4 +1,4 @@
-#include "scheduler/generators/block.h"
+#include "scheduler/generators/building_block.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,14 +8,15 @@
 namespace stagecraft::generators {
 namespace {
 
-Block stretched_block(const Problem& problem, const BlockShape& shape, double stretch) {
+BuildingBlock stretched_block(const Problem& problem, const BuildingBlockShape& shape,
+                              double stretch) {
   constexpr std::int64_t kTicksPerPeriod = std::int64_t{1} << 32U;
   constexpr double kLongestStep = 64;  // in periods; keeps the ticks from overflowing
   const double period = problem.time_per_microbatch();
   const int steps = 2 * problem.stages;
   const auto stage_at = [&](int step) { return std::min(step, steps - 1 - step); };
 
-  Block block = {kTicksPerPeriod, {0}};
+  BuildingBlock block = {kTicksPerPeriod, {0}};
   for (int step = 0; step + 1 < steps; ++step) {
     const bool forward = step < problem.stages;
     const int hop = problem.zigzag_rank(stage_at(step + 1)) - problem.zigzag_rank(stage_at(step));
@@ -35,7 +36,7 @@ Block stretched_block(const Problem& problem, const BlockShape& shape, double st
 
 }  // namespace
 
-Table repeat(const Block& block, const Problem& problem) {
+Table repeat(const BuildingBlock& block, const Problem& problem) {
   std::vector kinds = {OpKind::F, OpKind::B};
   if (!block.weight_times.empty()) kinds.push_back(OpKind::W);
   return sort_by_slot(problem, kinds, [&](const Op& op) {
@@ -45,7 +46,7 @@ Table repeat(const Block& block, const Problem& problem) {
 }
 
 // Memory peaks just after some F of the steady state.
-double peak_memory(const Block& block, const Problem& problem) {
+double peak_memory(const BuildingBlock& block, const Problem& problem) {
   const std::int64_t steady = (block.times.back() / block.period + 1) * block.period;
   double peak = 0;
   for (int stage = 0; stage < problem.stages; ++stage) {
@@ -64,15 +65,17 @@ double peak_memory(const Block& block, const Problem& problem) {
   return peak;
 }
 
-Block fitted_block(const Problem& problem, const BlockShape& shape, double memory_limit) {
+BuildingBlock fitted_block(const Problem& problem, const BuildingBlockShape& shape,
+                           double memory_limit) {
   const auto is_within_limit = [&](double stretch) {
     return fits(peak_memory(stretched_block(problem, shape, stretch), problem), memory_limit);
   };
-  double longest = 0;  // runs one microbatch at a time
+  // Bisects for the longest stretch that fits. A stretch of 0 runs one microbatch at a time.
+  double longest = 0;
   for (int bit = 1; bit > -15; --bit) {
     if (is_within_limit(longest + std::ldexp(1, bit))) longest += std::ldexp(1, bit);
   }
-  // A shorter block may still hold more, where its ops come to overlap differently.
+  // A shorter building block can need more memory, because its ops overlap differently.
   const double wanted = longest * shape.length;
   return stretched_block(problem, shape, is_within_limit(wanted) ? wanted : longest);
 }

@@ -1,8 +1,8 @@
-#include "scheduler/planner/edits.h"
+#include "scheduler/planner/search/edits.h"
 
 #include <algorithm>
 
-#include "scheduler/planner/row_memory.h"
+#include "scheduler/planner/search/row_memory.h"
 
 namespace stagecraft::planner {
 namespace {
@@ -17,8 +17,9 @@ bool must_precede(const Op& one, const Op& other) {
   return one.kind == other.kind || one.kind == OpKind::BW || other.kind == OpKind::BW;
 }
 
-// `cells` begin the rest of a row, and reach the activation's backward. Where the F is not among
-// them, the offload comes first.
+// Adds an offload and a reload for the activation of `op`, unless it already has them. `cells` is a
+// part of a row that includes the activation's backward. If its F is not in `cells`, the offload
+// goes at the front.
 bool add_offload(std::vector<Op>& cells, Op op, Random& random) {
   const int backward = find_backward(cells, 0, op);
   op.kind = OpKind::Reload;
@@ -31,7 +32,7 @@ bool add_offload(std::vector<Op>& cells, Op op, Random& random) {
   return true;
 }
 
-// Whether the activation has been offloaded, or used, before that column.
+// Whether the activation has been offloaded, or used by its backward, before that column.
 bool has_left_before(std::span<const Op> row, int column, const Op& op) {
   while (--column >= 0) {
     if (same_activation(row[column], op)) return row[column].kind != OpKind::F;
@@ -72,22 +73,22 @@ int Editor::propose(std::span<const Op> row, int first, Random& random,
   }
   if (!offloads_[op.stage] || (op.kind != OpKind::F && op.kind != OpKind::Offload)) return 0;
 
-  Op heir = op;
-  if (op.kind == OpKind::Offload) heir.microbatch += random.below(3) - 1;
-  if (heir.microbatch < 0 || heir.microbatch == microbatches_) return 0;
+  Op target = op;
+  if (op.kind == OpKind::Offload) target.microbatch += random.below(3) - 1;
+  if (target.microbatch < 0 || target.microbatch == microbatches_) return 0;
   const int own_backward = find_backward(row, first, op);
-  const int heirs_backward = find_backward(row, first, heir);
-  if (heirs_backward == std::ssize(row)) return 0;
-  if (heir != op && has_left_before(row, first, heir)) return 0;
-  const int end = std::max(own_backward, heirs_backward) + 1;
+  const int target_backward = find_backward(row, first, target);
+  if (target_backward == std::ssize(row)) return 0;
+  if (target != op && has_left_before(row, first, target)) return 0;
+  const int end = std::max(own_backward, target_backward) + 1;
   edited.assign(row.begin() + first, row.begin() + end);
   if (op.kind == OpKind::Offload) {
     std::erase_if(edited, [&](const Op& cell) {
       return !is_compute(cell.kind) && same_activation(cell, op);
     });
-    if (heir == op) return end - first;
+    if (target == op) return end - first;
   }
-  return add_offload(edited, heir, random) ? end - first : 0;
+  return add_offload(edited, target, random) ? end - first : 0;
 }
 
 }  // namespace stagecraft::planner

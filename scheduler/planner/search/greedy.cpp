@@ -4,7 +4,7 @@
 #include <queue>
 #include <tuple>
 
-#include "scheduler/planner/starts.h"
+#include "scheduler/planner/search/starts.h"
 
 namespace stagecraft::planner {
 namespace {
@@ -42,7 +42,8 @@ class Greedy {
   template <typename T>
   using Lowest = std::priority_queue<T, std::vector<T>, std::greater<>>;
   using Ready = std::tuple<bool, int, int>;  // whether it is an F, its microbatch, and its stage
-  using Event = std::tuple<double, int, std::optional<Ready>>;  // on a rank
+  // A time, the rank to wake then, and the op whose input arrives, if any.
+  using Event = std::tuple<double, int, std::optional<Ready>>;
 
   void deliver(double time, bool forward, int microbatch, int stage) {
     events_.emplace(time, problem_.rank_of[stage], Ready(forward, microbatch, stage));
@@ -53,7 +54,8 @@ class Greedy {
 
   void start_next(int rank, double time) {
     const auto [forward, microbatch, stage] = ready_[rank].top();
-    // Ops that are older than this one would have come first, so none is kept waiting behind it.
+    // At the burst limit the rank waits. Any ready backward or older microbatch would be ahead of
+    // this op in the queue, so waiting blocks none of them.
     if (forward && stage == own_[rank][0] && taken_on_[rank]++ >= burst_) return;
     if (!forward) taken_on_[rank] = 0;
     ready_[rank].pop();
@@ -80,7 +82,7 @@ class Greedy {
   Table table_;
   std::vector<Lowest<Ready>> ready_;  // by rank
   std::vector<double> free_at_;
-  std::vector<int> taken_on_;  // since the last backward
+  std::vector<int> taken_on_;  // by rank: new microbatches started since its last backward
   std::vector<std::vector<int>> own_;
   int burst_;
   Lowest<Event> events_;

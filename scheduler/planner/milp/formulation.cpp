@@ -5,12 +5,11 @@
 #include <utility>
 
 #include "scheduler/planner/bounds.h"
-#include "scheduler/planner/formulation.h"
+#include "scheduler/planner/milp.h"
+#include "scheduler/planner/milp/formulation.h"
 
 namespace stagecraft::planner {
 namespace {
-
-constexpr std::array kPasses = {OpKind::F, OpKind::B, OpKind::W};
 
 class Builder {
  public:
@@ -49,12 +48,13 @@ class Builder {
     return result_.activations[problem_.activation({stage, microbatch})];
   }
 
-  // By when a rank must be done.
+  // The time by which a rank must have finished.
   Linear finish(int rank) const {
     return objective_ + (problem_.objective == Objective::Span ? scaled(rank_starts_[rank]) : 0);
   }
 
-  // After an op come the later microbatches' same ops, and the last one's way to stage 0's W.
+  // An op must leave time for the same pass of all later microbatches, and then for the last
+  // microbatch to reach stage 0 and run its W there.
   double latest_start(int stage, int microbatch, OpKind kind) const {
     const double later = (problem_.microbatches - 1 - microbatch) * duration(stage, kind);
     if (kind == OpKind::W) {
@@ -78,7 +78,7 @@ class Builder {
       return fmt::format("{}_{}_{}", what, stage, microbatch);
     };
     Formulation::Activation activation;
-    for (std::size_t pass = 0; pass < kPasses.size(); ++pass) {
+    for (const int pass : {kF, kB, kW}) {
       const OpKind kind = kPasses.at(pass);
       const double earliest =
           scaled(bounds_.starts[problem_.activation({stage, microbatch})].at(pass));
@@ -92,30 +92,31 @@ class Builder {
     }
     if (!problem_.may_offload(stage)) return activation;
     activation.is_offloaded = model_.add_named_binary(name("offloaded"));
-    const double earliest = model_.lowest(activation.starts[0]) + duration(stage, OpKind::F);
-    const double latest = std::max(earliest, model_.highest(activation.starts[1]));
+    const double earliest = model_.lowest(activation.starts[kF]) + duration(stage, OpKind::F);
+    const double latest = std::max(earliest, model_.highest(activation.starts[kB]));
     activation.offload_start = model_.add_continuous(name("offload"), earliest, latest);
     activation.reload_start = model_.add_continuous(name("reload"), earliest, latest);
     return activation;
   }
 
-  // When an op's result is there. For a B, that is after its W if they are fused.
-  Linear result_time(int stage, int microbatch, std::size_t pass) const {
+  // When an op's result is ready. For a B that is fused with its W, that is after the W.
+  Linear result_time(int stage, int microbatch, int pass) const {
     const Formulation::Activation& own = of(stage, microbatch);
     const Linear end = own.starts.at(pass) + duration(stage, kPasses.at(pass));
-    return pass == 1 && !own.is_fused.is(0) ? end + duration(stage, OpKind::W) * own.is_fused : end;
+    return pass == kB && !own.is_fused.is(0) ? end + duration(stage, OpKind::W) * own.is_fused
+                                             : end;
   }
 
-  std::optional<Linear> arrival(int stage, int microbatch, std::size_t pass) const {
-    const int source = pass == 0 ? stage - 1 : stage + 1;
-    if (pass == 2 || source < 0 || source == problem_.stages()) return std::nullopt;
+  std::optional<Linear> arrival(int stage, int microbatch, int pass) const {
+    const int source = pass == kF ? stage - 1 : stage + 1;
+    if (pass == kW || source < 0 || source == problem_.stages()) return std::nullopt;
     return result_time(source, microbatch, pass) + scaled(problem_.hop(std::min(stage, source)));
   }
 
   RankModel rank_model(const std::vector<int>& own) {
     RankModel rank = {.index = problem_.rank_of[own[0]]};
     for (const int stage : own) {
-      for (std::size_t pass = 0; pass < kPasses.size(); ++pass) {
+      for (const int pass : {kF, kB, kW}) {
         for (int microbatch = 0; microbatch < problem_.microbatches; ++microbatch) {
           const Formulation::Activation& activation = of(stage, microbatch);
           const OpKind kind = kPasses.at(pass);
@@ -128,7 +129,7 @@ class Builder {
                                                  arrival(stage, microbatch, pass)});
           if (op.arrival) model_.require(op.start, *op.arrival);
           if (kind != OpKind::W) continue;
-          model_.require_if(activation.is_fused, activation.starts[1] + duration(stage, OpKind::B),
+          model_.require_if(activation.is_fused, activation.starts[kB] + duration(stage, OpKind::B),
                             op.start);
         }
       }
@@ -136,7 +137,8 @@ class Builder {
     return rank;
   }
 
-  // Pairs that dataflow and microbatch order settle, or whose windows do, get no variable.
+  // 1 if `one` runs before `other`, and else 0. This is a constant, not a variable, if dataflow,
+  // microbatch order or the two ops' time windows already decide it.
   Linear order_of(const ComputeModel& one, const ComputeModel& other) {
     if (leads_to(one.op, other.op)) return 1;
     if (leads_to(other.op, one.op)) return 0;
@@ -163,7 +165,8 @@ class Builder {
     }
   }
 
-  // An op starts after all the work before it, and the rank ends after all the work from it on.
+  // Adds cuts that tighten the relaxation: an op starts after all the work that precedes it on its
+  // rank, and the rank finishes after the op and all the work that follows it.
   void add_load_cuts(const RankModel& rank) {
     for (std::size_t i = 0; i < rank.ops.size(); ++i) {
       Linear earlier = scaled(rank_starts_[rank.index]);
@@ -177,15 +180,16 @@ class Builder {
     }
   }
 
-  // Order is transitive. There are too many triangles but on a short row; those with a side along
-  // one stage's ops of one kind are few, and always added.
+  // Adds cuts that make the order transitive. The cuts that involve consecutive microbatches of one
+  // pass are few, and are always added. The others, one for every three ops, are added only on a
+  // short row.
   void add_order_cuts(const RankModel& rank) {
     constexpr std::size_t kShortRow = 24;
     const std::size_t count = rank.ops.size();
     const auto& before = rank.before;
     for (std::size_t i = 0; i < count; ++i) {
       for (std::size_t j = 0; j < count; ++j) {
-        if (rank.has_sequel(i) && j != i && j != i + 1)
+        if (rank.has_next_microbatch(i) && j != i && j != i + 1)
           model_.require(before[i][j], before[i + 1][j]);
         if (count > kShortRow || j <= i || rank.are_alike(i, j)) continue;
         for (std::size_t k = i + 1; k < count; ++k) {

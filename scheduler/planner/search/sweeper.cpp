@@ -1,4 +1,4 @@
-#include "scheduler/planner/sweeper.h"
+#include "scheduler/planner/search/sweeper.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,8 +11,9 @@ constexpr int kWindowWithOffloads = 6;
 constexpr int kCellsPerEdit = 3;
 constexpr double kLongestLookahead = 3;  // in mean op times
 
-// The logarithm of the new sum over all paths, given those of the changed paths' old and new shares
-// of the old sum.
+// How much a change raises the sum over all paths, as the logarithm of new sum / old sum. The
+// arguments are the logarithms of the changed paths' sum before and after, as shares of the old
+// sum.
 double rise_of_total(double old_share, double new_share) {
   constexpr double kNegligible = -10;
   constexpr double kAllButRounding = -1e-3;
@@ -90,7 +91,8 @@ Score Sweeper::run_forward(bool changes) {
     do {
       if (changes) {
         if (editor_.has_edits() && random_.one_in(kCellsPerEdit)) try_edit(rank);
-        if (!has_input(cells[rank.next])) break;  // the edit took an offload from before it
+        // An edit that drops an offload can bring up an op whose input is not timed yet.
+        if (!has_input(cells[rank.next])) break;
         try_rotation(rank);
       }
       time_next(index);
@@ -107,12 +109,12 @@ Score Sweeper::run_forward(bool changes) {
 }
 
 bool Sweeper::has_input(const Op& op) const {
-  const int input = paths_.stream(op).input;
+  const int input = paths_.op_class(op).input;
   return input == 0 || ends_[paths_.slot(op) + input] >= 0;
 }
 
-// A rank's turn comes a little after its next op would end, when the inputs of the ops that could
-// take that one's place are known.
+// Queues a rank's next turn. The turn comes a little after the rank's next op would end, so that by
+// then the inputs of the ops that could take its place have been timed.
 void Sweeper::queue(int index) {
   Rank& rank = ranks_[index];
   rank.is_waiting = false;
@@ -120,9 +122,9 @@ void Sweeper::queue(int index) {
   const Op& op = rank.row.cells()[rank.next];
   rank.is_waiting = !has_input(op);
   if (rank.is_waiting) return;
-  const SoftPaths::Stream& stream = paths_.stream(op);
-  const double arrival = stream.input == 0 ? 0 : ends_[paths_.slot(op) + stream.input];
-  const double end = std::max(rank.compute_free, arrival) + stream.duration;
+  const SoftPaths::OpClass& own = paths_.op_class(op);
+  const double arrival = own.input == 0 ? 0 : ends_[paths_.slot(op) + own.input];
+  const double end = std::max(rank.compute_free, arrival) + own.duration;
   turns_.emplace(end + kLongestLookahead * unit_ * random_.uniform(), index);
 }
 
@@ -132,26 +134,25 @@ void Sweeper::time_next(int index) {
   order_.push_back(index);
   paths_.pass_forward(op, rank.heads);
 
-  const SoftPaths::Stream& stream = paths_.stream(op);
+  const SoftPaths::OpClass& own = paths_.op_class(op);
   const int slot = paths_.slot(op);
   if (!is_compute(op.kind)) {
-    rank.channel_free = std::max(rank.channel_free, rank.compute_free) + stream.duration;
+    rank.channel_free = std::max(rank.channel_free, rank.compute_free) + own.duration;
     reloaded_at_[slot] = rank.channel_free;
     return;
   }
   double start = std::max(rank.compute_free, std::exchange(reloaded_at_[slot], 0));
-  if (stream.input != 0)
-    start = std::max(start, ends_[slot + stream.input] + problem_.costs.latency);
+  if (own.input != 0) start = std::max(start, ends_[slot + own.input] + problem_.costs.latency);
   if (rank.next == 1) rank.first_start = start;
-  rank.compute_free = start + stream.duration;
-  if (stream.output == 0) return;
+  rank.compute_free = start + own.duration;
+  if (own.output == 0) return;
   ends_[slot] = rank.compute_free;
-  const int receiver = problem_.rank_of[op.stage + (stream.output > 0 ? 1 : -1)];
+  const int receiver = problem_.rank_of[op.stage + (own.output > 0 ? 1 : -1)];
   if (ranks_[receiver].is_waiting) queue(receiver);
 }
 
-// Cells whose inputs are all timed do not wait for each other through another rank, so no order of
-// theirs can deadlock.
+// Rotates only cells whose inputs have all been timed. Such cells cannot depend on each other
+// through another rank, so no order of them can deadlock.
 void Sweeper::try_rotation(Rank& rank) {
   const std::span rest = std::span(rank.row.cells()).subspan(rank.next);
   const int most = std::min<int>(window_, std::ssize(rest));
@@ -166,7 +167,8 @@ void Sweeper::try_rotation(Rank& rank) {
   try_replacing(rank, count);
 }
 
-// An edit may reach cells whose inputs have the previous sweep's heads, so its cost is an estimate.
+// An edit may reach cells whose inputs still have the previous sweep's heads, so its effect is only
+// estimated.
 void Sweeper::try_edit(Rank& rank) {
   const int count = editor_.propose(rank.row.cells(), rank.next, random_, proposal_);
   if (count > 0) try_replacing(rank, count);

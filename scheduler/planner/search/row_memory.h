@@ -8,21 +8,24 @@
 
 namespace stagecraft::planner {
 
-// What a row's memory depends on, for all rows of a problem.
+// The data that every MemoryRow of a problem shares.
 struct MemoryRules {
   explicit MemoryRules(const Problem& problem);
 
-  std::vector<StageCost> costs;  // by stage; a transfer takes the longest that sharing can make it
+  // The costs by stage. An offload or reload is given the longest time that it can take on a shared
+  // channel.
+  std::vector<StageCost> costs;
   std::vector<double> first_forwards;  // by stage: the earliest start of microbatch 0
   std::vector<double> first_backwards;
   std::vector<double> limits;
 };
 
-// One rank's row, kept within its memory limit without regard to the other ranks.
+// One rank's row, kept within its memory limit without looking at the other ranks.
 //
-// Only offloads make memory depend on time. Idle time lets a channel catch up, so the row is judged
-// as if it had none but the first microbatch's way through the pipeline. That errs on the safe side
-// unless late inputs use up that wait, so a whole table is still evaluated before it is kept.
+// Memory depends on timing only through offloads, which free it when they end. Idle time lets a
+// channel catch up, so the row is judged as if its only idle time were the wait for the first
+// microbatch to pass through the pipeline. That overestimates memory, unless late inputs shorten
+// this wait. A whole table is therefore still evaluated before it is kept.
 class MemoryRow {
  public:
   MemoryRow(const MemoryRules& rules, int rank, std::vector<Op> cells);
@@ -30,23 +33,25 @@ class MemoryRow {
   const std::vector<Op>& cells() const { return cells_; }
   bool fits() const { return excess_at_ == kNowhere; }
 
-  // Puts `others` in the place of `count` cells, if the row, which fits, then still does. The
-  // cost is that of the cells that the change reaches.
+  // Replaces `count` cells with `others` if the row then still fits, and returns whether it did.
+  // The row must fit beforehand. The time taken is proportional to the number of cells whose memory
+  // the change affects.
   bool replace(int first, int count, std::span<const Op> others);
 
-  // Adds offloads where the row is over its limit, until it fits or none would help. A reload
-  // stands directly before its B, or if `prefetches`, early enough to end by then.
+  // Adds offloads where the row exceeds its limit, until it fits or no offload would help. Each
+  // reload goes directly before its B, or with `prefetches`, early enough to end before the B
+  // starts.
   void offload_to_fit(bool prefetches, const Budget& budget);
-  // These two go as far as the row still fits.
+  // These separate each BW into B and W, and remove each offload, wherever the row then still fits.
   void split_backwards();
   void drop_needless_offloads(const Budget& budget);
 
  private:
   static constexpr int kNowhere = -1;
 
-  struct State {         // before a cell
-    double level = 0;    // of memory, once the channel has done all that it was given
-    double backlog = 0;  // the time that this will take at most
+  struct State {         // the state before a cell
+    double level = 0;    // the memory held once all queued offloads and reloads have ended
+    double backlog = 0;  // the most time that those can still take
     double clock = 0;
   };
 
@@ -68,8 +73,8 @@ inline bool same_activation(const Op& one, const Op& other) {
 }
 inline bool is_backward(OpKind kind) { return kind == OpKind::B || kind == OpKind::BW; }
 
-// The column of the B or BW of that op's stage and microbatch, from `first` on; else the row's
-// size.
+// The column of the B or BW of that op's stage and microbatch, searching from `first`. Returns the
+// number of cells if there is none.
 int find_backward(std::span<const Op> cells, int first, const Op& op);
 
 }  // namespace stagecraft::planner

@@ -5,30 +5,33 @@
 #include <utility>
 #include <vector>
 
-#include "scheduler/planner/edits.h"
 #include "scheduler/planner/random.h"
-#include "scheduler/planner/row_memory.h"
-#include "scheduler/planner/soft_paths.h"
+#include "scheduler/planner/search/edits.h"
+#include "scheduler/planner/search/row_memory.h"
+#include "scheduler/planner/search/soft_paths.h"
 
 namespace stagecraft::planner {
 
-// Anneals a table in sweeps. A sweep times the cells from first to last, and just before it times
-// one, tries changes to that cell and the next few of its row. The heads before that place are new,
-// and nothing after it has changed since the tails were taken, so each change is judged in a time
-// that does not grow with the table. Changes off the near-critical paths are almost free.
+// Anneals a table in sweeps. A sweep computes the cells' times from first to last. Just before it
+// times a cell, it tries changes to that cell and the next few in its row. At that moment the heads
+// before the cell are up to date, and nothing after it has changed since the tails were computed
+// (see SoftPaths). Judging a change therefore takes a time that does not grow with the table. A
+// change that touches no nearly critical path barely affects the soft maximum.
 class Sweeper {
  public:
   Sweeper(const Problem& problem, std::uint64_t seed);
   Sweeper(const Sweeper&) = delete;  // its rows point into it
   Sweeper& operator=(const Sweeper&) = delete;
 
-  // Returns false, and cannot sweep, if some row's memory depends on idle time to fit.
+  // Returns false if some row fits in memory only thanks to idle time. Such a table cannot be
+  // swept.
   bool load(const Table& table);
   Table table() const;
   int cells() const { return static_cast<int>(order_.size()); }
 
-  // `softness` is in mean op times. A change that adds `heat` times that to the soft maximum is
-  // taken one time in e. Returns the new table's score, as far as its rows alone can tell.
+  // Runs one sweep. `softness` is in mean op times. A change that raises the soft maximum by heat *
+  // softness is accepted with probability 1/e. Returns the new table's score, which takes each
+  // row's memory and channel by itself, and so is only an estimate with offloads.
   Score sweep(double softness, double heat);
 
  private:
