@@ -64,7 +64,8 @@ void AddedTokens::split(std::string_view text, std::vector<std::int32_t>& ids,
       ++place;
       continue;
     }
-    // A token of white space still counts where the one before it has stripped that.
+    // `done` may be past `place`: a token made of white space still counts, even where the previous
+    // token has stripped that white space.
     if (done < place) {
       const std::string_view before = text.substr(done, place - done);
       between(token->strips_left ? without_last_space(before) : before);

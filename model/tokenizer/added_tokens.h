@@ -11,22 +11,24 @@
 
 namespace stagecraft::tokenizer {
 
-// Finds added tokens in text: the leftmost first, and of those the longest.
+// Finds added tokens, such as <|endoftext|>, in text. The leftmost match wins, and among matches at
+// one place the longest.
 class AddedTokens {
  public:
   void add(const AddedToken& token, std::int32_t id);
 
-  // Appends the tokens' ids, and has `between` append those of the text around them.
+  // Appends the id of each added token in the text. Calls `between` on the text before, between and
+  // after them, so that it can append those ids in order.
   void split(std::string_view text, std::vector<std::int32_t>& ids,
              const std::function<void(std::string_view)>& between) const;
 
-  // Whether a token spans this place, or starts or ends there. Looks up to `longest` bytes each
-  // way.
+  // Whether an added token spans this place, or starts or ends there. Reads up to longest() bytes
+  // on each side.
   bool touch(std::string_view text, std::size_t place) const;
   std::size_t longest() const { return longest_; }
 
  private:
-  // Of a trie.
+  // A node of the trie of all added tokens.
   struct Node {
     std::map<char, std::size_t> children;
     std::size_t length = 0;  // of the token that ends here, or 0

@@ -11,8 +11,9 @@
 namespace stagecraft::tokenizer {
 namespace {
 
-// In the files, a byte that Latin-1 can print stands for itself, and the others take U+0100
-// onwards.
+// Tokenizer files spell each byte as one character. A byte that is printable in Latin-1 is that
+// character, and the other bytes take the characters from U+0100 onwards. This table maps a
+// character back to its byte, or to -1.
 constexpr auto kByteOfLetter = [] {
   std::array<std::int16_t, 0x800> bytes{};  // for all of UTF-8's one- and two-byte characters
   bytes.fill(-1);
@@ -24,7 +25,8 @@ constexpr auto kByteOfLetter = [] {
   return bytes;
 }();
 
-// Nothing, for a token that no bytes spell, such as a special one with a space in it.
+// The bytes that a spelling stands for. Returns nothing if it has a character that stands for no
+// byte, as a special token with a space in it does.
 std::optional<std::string> bytes_of(std::string_view spelling) {
   std::string bytes;
   for (std::size_t place = 0; place < spelling.size(); ++place) {
@@ -41,7 +43,8 @@ std::uint64_t pack(std::int32_t high, std::int32_t low) {
   return static_cast<std::uint64_t>(high) << 32 | static_cast<std::uint32_t>(low);
 }
 
-// A token of a word that is being merged, in a list that is linked by places in the word.
+// One token of the word being merged. The tokens form a list, linked by their positions in the
+// word.
 struct Symbol {
   std::int32_t id;
   std::int32_t previous;

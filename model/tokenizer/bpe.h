@@ -27,7 +27,7 @@ class Bpe {
  private:
   struct Merge {
     std::uint64_t pair = 0;
-    std::int32_t rank = kNone;  // for an empty slot
+    std::int32_t rank = kNone;  // kNone marks an empty slot
     std::int32_t result = kNone;
   };
 
@@ -39,7 +39,7 @@ class Bpe {
   std::int32_t unknown_ = kNone;
   bool fuse_unknown_;
   std::vector<Merge> merges_;  // a hash table with linear probing, at most half full
-  IdTable words_;              // those that are a single token
+  IdTable words_;              // the words that are a single token
 };
 
 }  // namespace stagecraft::tokenizer

@@ -11,8 +11,8 @@ namespace stagecraft::tokenizer {
 
 inline constexpr std::int32_t kNone = -1;
 
-// Ids by text that outlives the table. Most texts are short enough to stand in their slot, so that
-// finding one costs a single cache miss where std::unordered_map has four.
+// A hash table from text to id. The texts must outlive the table. Most texts are short enough to be
+// stored in their slot, so a look-up costs one cache miss, where std::unordered_map has four.
 class IdTable {
  public:
   explicit IdTable(std::size_t most) : slots_(std::bit_ceil(2 * most + 1)), texts_(slots_.size()) {}
@@ -22,7 +22,7 @@ class IdTable {
     slots_[slot] = {head_of(text), static_cast<std::uint32_t>(text.size()), id};
     texts_[slot] = text.data();
   }
-  // Or kNone.
+  // Returns kNone if the text is not in the table.
   std::int32_t find(std::string_view text) const { return slots_[slot_of(text)].id; }
 
  private:

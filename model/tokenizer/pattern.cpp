@@ -24,8 +24,8 @@ std::string message_of(int error) {
   return text.data();
 }
 
-// The length of the escape at the start of `rest`, or 0 unless both libraries give it one meaning.
-// Of the properties, they do for general categories, such as \p{Lu}, and not for scripts.
+// The length of the escape at the start of `rest`, or 0 unless both libraries give it the same
+// meaning. They agree on Unicode's general categories, such as \p{Lu}, but not on scripts.
 std::size_t common_escape(std::string_view rest) {
   const std::size_t braced = rest.find('}') + 1;
   if (rest.starts_with("\\x{")) return braced;

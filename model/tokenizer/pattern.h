@@ -10,7 +10,8 @@ struct pcre2_real_code_8;
 
 namespace stagecraft::tokenizer {
 
-// A regular expression as tokenizer.json has them, in Oniguruma's syntax, run by PCRE2.
+// A regular expression from tokenizer.json. Those are written for Oniguruma, and are run here by
+// PCRE2.
 class Pattern {
  public:
   struct Match {
@@ -18,11 +19,12 @@ class Pattern {
     std::size_t end;
   };
 
-  // Throws std::invalid_argument if the two libraries could read it differently, or if it can match
-  // no text at all.
+  // Throws std::invalid_argument if the two libraries could read the pattern differently, or if it
+  // can match the empty string.
   explicit Pattern(std::string_view source);
 
-  // The first match from a character's start on, in valid UTF-8.
+  // The first match at or after `from`. The text must be valid UTF-8, and `from` the start of a
+  // character.
   std::optional<Match> find(std::string_view text, std::size_t from = 0) const;
 
  private:

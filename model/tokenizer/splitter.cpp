@@ -16,9 +16,10 @@ Splitter::Splitter(const std::vector<SplitStep>& steps) {
     all_known &= for_words || source.empty() || source == kDigitPattern || source == kDigitsPattern;
   }
   if (!finds_words || !all_known) return;
-  // In both patterns, nothing follows a word's last letter or digit, a space only starts a word or
-  // stands among white space, and only white space looks ahead. A side that did not start with a
-  // space could be given one.
+  // In both word patterns, a run of letters or of digits always ends its word, a space can only
+  // start a word or be part of other white space, and only white space looks ahead. So the text can
+  // be cut after such a run, or before a space that follows a visible character. If a step adds a
+  // leading space, only cuts before a space are safe, since any other piece would be given one.
   before_cut_.emplace(adds_space ? R"(\S(?= ))" : R"(\S(?= )|\p{L}(?=\P{L})|\p{N}(?=\P{N}))");
 }
 

@@ -18,7 +18,7 @@ inline constexpr const char* kLlama3Pattern =
 inline constexpr const char* kDigitPattern = R"(\p{N})";
 inline constexpr const char* kDigitsPattern = R"(\p{N}+)";
 
-// The pre-tokenizer: it splits text into words, and no token spans two.
+// The pre-tokenizer. It splits text into words, and no token spans two words.
 class Splitter {
  public:
   using Visit = std::function<void(std::string_view word)>;
@@ -27,8 +27,9 @@ class Splitter {
 
   void split(std::string_view text, const Visit& visit) const { split(0, text, visit); }
 
-  // The next place after `from` where a word ends whatever the text further off, so that each side
-  // splits alone as it does in the whole. Only for the patterns above is there any.
+  // The next place after `from` where the text can be cut without changing its words: each side,
+  // split alone, gives the same words as it does in the whole text. Such places are known only for
+  // the patterns above.
   std::optional<std::size_t> next_cut(std::string_view text, std::size_t from) const;
 
  private:

@@ -21,7 +21,8 @@ struct Tokenizer::Parts {
   explicit Parts(Definition definition);
   void add_tokens(Definition& definition);
   std::optional<std::int32_t> id_of(std::string_view token) const;
-  // The token that the settings name, or else the first of the usual ones that there is.
+  // The id of a special token, such as the end of text. It is the token that the settings name, or
+  // else `usual`, or else <|endoftext|>.
   std::optional<std::int32_t> role(const std::optional<std::string>& named,
                                    const char* usual) const;
 
@@ -58,7 +59,8 @@ Tokenizer::Parts::Parts(Definition definition)
   }
 }
 
-// `tokenizers` numbers them itself: by the vocabulary, or else from its end on.
+// Gives the added tokens the ids that `tokenizers` would. A token that is in the vocabulary keeps
+// its id there, and the others are numbered on from the vocabulary's end.
 void Tokenizer::Parts::add_tokens(Definition& definition) {
   std::ranges::stable_sort(definition.added, {},
                            [](const AddedToken& token) { return token.id.value_or(kMostTokens); });
