@@ -1,6 +1,7 @@
 #include "scheduler/pictures/svg.h"
 
 #include <fmt/core.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
 #include <array>
@@ -13,18 +14,11 @@ namespace {
 
 // The length of the UTF-8 character that the text starts with, or 0 if XML does not allow it.
 std::size_t character_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return byte(0) >= ' ' ? 1 : 0;
-  const std::size_t length = byte(0) < 0xE0 ? 2 : byte(0) < 0xF0 ? 3 : 4;
-  if (byte(0) < 0xC2 || byte(0) > 0xF4 || text.size() < length) return 0;
-  unsigned code = byte(0) & (0x7FU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return 0;
-    code = code << 6U | (byte(i) & 0x3FU);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool reserved = (code >= 0xD800 && code < 0xE000) || code == 0xFFFE || code == 0xFFFF;
-  return overlong || reserved || code > 0x10FFFF ? 0 : length;
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
+  std::size_t length = 0;
+  UChar32 code = 0;  // negative if the bytes are not UTF-8
+  U8_NEXT(bytes, length, text.size(), code);
+  return code < ' ' || code == 0xFFFE || code == 0xFFFF ? 0 : length;
 }
 
 std::string escaped(std::string_view text) {
