@@ -158,7 +158,7 @@ void check(const LayerNormBackward& op) {
     return;
   }
   rules.vector("d_bias", op.d_bias, DType::fp32, op.x.cols);
-  if (op.d_residual) rules.vector("d_residual_sum", op.d_residual_sum, DType::fp32, op.x.cols);
+  if (op.d_residual_sum) rules.vector("d_residual_sum", op.d_residual_sum, DType::fp32, op.x.cols);
 }
 
 void check(const LinearForward& op) {
@@ -186,7 +186,7 @@ void check(const LinearBackwardWeight& op) {
 void check(const LinearGeluForward& op) {
   const Rules rules("LinearGeluForward");
   check_linear_forward(rules, op);
-  rules.vector("bias", op.bias, op.out.dtype, op.out.cols);
+  if (op.bias) rules.vector("bias", op.bias, op.out.dtype, op.out.cols);
   rules.like("pre", op.pre, op.out);
 }
 
@@ -196,7 +196,7 @@ void check(const LinearGeluBackward& op) {
   rules.table("d_out", op.d_out, dtype, 1, op.weight.rows);
   rules.matrix("pre", op.pre, dtype, op.d_out.rows, op.weight.cols);
   rules.like("d_pre", op.d_pre, op.pre);
-  rules.vector("d_pre_sum", op.d_pre_sum, DType::fp32, op.pre.cols);
+  if (op.d_pre_sum) rules.vector("d_pre_sum", op.d_pre_sum, DType::fp32, op.pre.cols);
 }
 
 void check(const SwiGluForward& op) {
@@ -250,6 +250,12 @@ void check(const Total& op) {
   const Rules rules("Total");
   rules.vector("x", op.x, DType::fp32, op.x.size());
   rules.vector("out", op.out, DType::fp32, 1);
+}
+
+void check(const ColumnSums& op) {
+  const Rules rules("ColumnSums");
+  rules.leading("x", op.x);
+  rules.vector("sums", op.sums, DType::fp32, op.x.cols);
 }
 
 void check(const BlockSquares& op) {

@@ -23,6 +23,7 @@ void check(const AttentionBackward& op);
 void check(const CrossEntropy& op);
 void check(const Add& op);
 void check(const Total& op);
+void check(const ColumnSums& op);
 void check(const BlockSquares& op);
 void check(const AdamW& op);
 

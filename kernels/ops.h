@@ -69,7 +69,7 @@ struct LayerNormBackward {
   // Optional: the gradient that came round the half-block, which is added to d_x. LayerNorm then
   // gives its column sums too, which are the gradient of the half-block's last bias.
   Tensor d_residual;      // [N, C]
-  Tensor d_residual_sum;  // fp32 [C], a result
+  Tensor d_residual_sum;  // fp32 [C], an optional result
   Norm norm = Norm::layer;
 };
 
@@ -102,7 +102,7 @@ struct LinearGeluForward {
   Tensor pre;     // [N, O], a result
   Tensor x;       // [N, I]
   Tensor weight;  // [O, I]
-  Tensor bias;    // [O]
+  Tensor bias;    // [O], optional
   // Whether `pre` already holds this op's result. The product is then skipped, if the back end can
   // give `out` the same bits without it.
   bool again = false;
@@ -112,7 +112,7 @@ struct LinearGeluForward {
 // d_pre = (d_out weight) gelu'(pre).
 struct LinearGeluBackward {
   Tensor d_pre;      // [N, I]
-  Tensor d_pre_sum;  // fp32 [I]: the column sums of d_pre, which are its bias's gradient
+  Tensor d_pre_sum;  // fp32 [I], optional: the column sums of d_pre, its bias's gradient
   Tensor d_out;      // [N, O]
   Tensor weight;     // [O, I]
   Tensor pre;        // [N, I]
@@ -192,6 +192,12 @@ struct Add {
 struct Total {
   Tensor out;  // fp32 [1]
   Tensor x;    // fp32
+};
+
+// The gradient of a bias, where no other op gives it as a by-product.
+struct ColumnSums {
+  Tensor sums;  // fp32 [O]
+  Tensor x;     // [N, O]
 };
 
 struct BlockSquares {
@@ -274,6 +280,7 @@ class Ops {
   virtual void run(const CrossEntropy& op) = 0;
   virtual void run(const Add& op) = 0;
   virtual void run(const Total& op) = 0;
+  virtual void run(const ColumnSums& op) = 0;
   virtual void run(const BlockSquares& op) = 0;
   virtual void run(const AdamW& op) = 0;
 

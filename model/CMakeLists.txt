@@ -4,7 +4,9 @@ stagecraft_library(model
   files/hugging_face_config.cpp
   files/hugging_face_names.cpp
   files/hugging_face_weights.cpp
+  files/json_file.cpp
   files/mapped_file.cpp
+  files/model_fields.cpp
   files/safetensors.cpp
   files/text_file.cpp
   layers/attention.cpp

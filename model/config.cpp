@@ -80,7 +80,7 @@ void validate(const ModelConfig& config, const MicrobatchShape& shape) {
   require_within("microbatch size", shape.samples, 1 << 24);
   require_within("number of tokens in a microbatch", shape.tokens(), 1 << 24);
   validate_heads(config);
-  if (config.is_llama()) validate_rotation(config);
+  if (config.family->positions == Positions::rotary) validate_rotation(config);
   if (shape.seq > config.positions) {
     throw std::invalid_argument(fmt::format(
         "the sequence length is {}, but the model is made for only {} positions; use --seq {} or "

@@ -19,7 +19,8 @@ struct BestSplit {
   double value;
 };
 
-// Minimises a fold over the stages: `extend(value so far, stage, that stage's cost)`.
+// The split with the least value, by dynamic programming. A split's value is a fold over its
+// stages: `extend(value of the stages before, stage, the stage's cost)`.
 template <typename Extend>
 BestSplit best_split(const std::vector<double>& costs, int stages, const Extend& extend) {
   const int layers = static_cast<int>(costs.size());
@@ -61,8 +62,8 @@ void require_enough_layers(int layers, int stages) {
   if (stages <= layers) return;
   throw std::invalid_argument(fmt::format(
       "the schedule has {} stages, but a model with --layers {} can fill at most {} (the "
-      "embedding, "
-      "two half-blocks a layer, and the head); use fewer ranks or chunks, or --layers {} or more",
+      "embedding, two half-blocks a layer, and the head); use fewer ranks or chunks, or --layers "
+      "{} or more",
       stages, (layers - 2) / 2, layers, (stages - 1) / 2));
 }
 
@@ -125,8 +126,8 @@ Split split_from_blocks(const std::vector<double>& blocks, int layers, int stage
   int end = 1;
   for (int stage = 0; stage < stages; ++stage) {
     const double halves = 2 * blocks[stage];
-    const bool mlp_width = stage > 0 && stage < stages - 1;
-    if (halves != std::floor(halves) || halves < (mlp_width ? 1 : 0)) {
+    const bool is_middle = stage > 0 && stage < stages - 1;
+    if (halves != std::floor(halves) || halves < (is_middle ? 1 : 0)) {
       throw refuse(fmt::format(
           "gives stage {} {} layers, but a stage holds a multiple of 0.5, and only the first and "
           "the last may hold 0; change that number",

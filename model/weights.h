@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "model/parameters.h"
 
@@ -15,7 +16,7 @@ class WeightSource {
   // Writes the parameter's rows * cols values, in row-major order.
   virtual void read(const Parameter& parameter, std::span<float> values) const = 0;
 
-  // The bucket as it lies in its flat buffer.
+  // All of the bucket's parameters, laid out as in its flat buffer, with zeros in the gaps.
   std::vector<float> read_bucket(const Bucket& bucket) const;
 };
 

@@ -72,7 +72,6 @@ stagecraft_library(runtime
   planning/workload.cpp
   profile/files.cpp
   profile/hardware.cpp
-  profile/json_fields.cpp
   profile/layer_profiler.cpp
   profile/layer_times.cpp
   profile/probes.cpp

@@ -284,14 +284,7 @@ void run(const AttentionForward& op, const Context& context) {
 
 void run(const AttentionBackward& op, const Context& context) {
   run_heads<BackwardPass>(op, op.group, context.team);
-  if (!op.d_qkv_sum) return;
-  context.team.split(op.d_qkv.cols, least_of_length(op.d_qkv.rows), [&](const Share& cols) {
-    float* sums = floats(op.d_qkv_sum) + cols.begin;
-    std::memset(sums, 0, (cols.end - cols.begin) * sizeof(float));
-    for (std::int64_t row = 0; row < op.d_qkv.rows; ++row) {
-      add_to(sums, row_of(op.d_qkv, row) + cols.begin, cols.end - cols.begin);
-    }
-  });
+  if (op.d_qkv_sum) run(ColumnSums{.sums = op.d_qkv_sum, .x = op.d_qkv}, context);
 }
 
 std::int64_t scratch_floats(const AttentionForward& op) { return count_scratch<ForwardPass>(op); }

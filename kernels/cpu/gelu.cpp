@@ -40,12 +40,12 @@ void activate_again(const LinearGeluForward& op, const Context& context) {
 void run(const LinearGeluForward& op, const Context& context) {
   if (op.again) return activate_again(op, context);
   const auto activate = [&](const Block& block) {
-    const float* bias = floats(op.bias) + block.col;
+    const float* bias = op.bias ? floats(op.bias) + block.col : nullptr;
     for (std::int64_t row = block.row; row < block.row + block.rows; ++row) {
       float* pre = row_of(op.pre, row) + block.col;
       float* out = row_of(op.out, row) + block.col;
       for_each_vector(block.cols, [=](auto at) {
-        const Vec x = at.get(pre) + at.get(bias);
+        const Vec x = bias != nullptr ? at.get(pre) + at.get(bias) : at.get(pre);
         at.set(pre, x);
         at.set(out, gelu(x));
       });
@@ -57,15 +57,15 @@ void run(const LinearGeluForward& op, const Context& context) {
 
 void run(const LinearGeluBackward& op, const Context& context) {
   const auto differentiate = [&](const Block& block) {
-    float* sums = floats(op.d_pre_sum) + block.col;
-    if (block.row == 0) std::memset(sums, 0, block.cols * sizeof(float));
+    float* sums = op.d_pre_sum ? floats(op.d_pre_sum) + block.col : nullptr;
+    if (sums != nullptr && block.row == 0) std::memset(sums, 0, block.cols * sizeof(float));
     for (std::int64_t row = block.row; row < block.row + block.rows; ++row) {
       const float* pre = row_of(op.pre, row) + block.col;
       float* d_pre = row_of(op.d_pre, row) + block.col;
       for_each_vector(block.cols, [=](auto at) {
         const Vec gradient = at.get(d_pre) * gelu_slope(at.get(pre));
         at.set(d_pre, gradient);
-        at.set(sums, at.get(sums) + gradient);
+        if (sums != nullptr) at.set(sums, at.get(sums) + gradient);
       });
     }
   };

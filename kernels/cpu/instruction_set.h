@@ -12,7 +12,7 @@ using AnyOp =
     std::variant<EmbeddingForward, EmbeddingBackward, LayerNormForward, LayerNormBackward,
                  LinearForward, LinearBackwardInput, LinearBackwardWeight, LinearGeluForward,
                  LinearGeluBackward, SwiGluForward, SwiGluBackward, Rotary, AttentionForward,
-                 AttentionBackward, CrossEntropy, Add, Total, BlockSquares, AdamW>;
+                 AttentionBackward, CrossEntropy, Add, Total, ColumnSums, BlockSquares, AdamW>;
 
 // Who multiplies the linear layers' matrices.
 enum class Products : std::uint8_t { blas, fused };

@@ -38,6 +38,7 @@ void run(const AttentionBackward& op, const Context& context);
 void run(const CrossEntropy& op, const Context& context);
 void run(const Add& op, const Context& context);
 void run(const Total& op, const Context& context);
+void run(const ColumnSums& op, const Context& context);
 void run(const BlockSquares& op, const Context& context);
 void run(const AdamW& op, const Context& context);
 

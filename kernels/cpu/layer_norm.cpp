@@ -9,10 +9,10 @@ namespace stagecraft::cpu::STAGECRAFT_ISA {
 namespace {
 
 // The sums over one slice of the rows.
-struct ColumnSums {
+struct SliceSums {
   static constexpr std::int64_t kCount = 3;
 
-  ColumnSums(float* scratch, std::int64_t cols)
+  SliceSums(float* scratch, std::int64_t cols)
       : d_weight(scratch), d_bias(scratch + cols), d_residual(scratch + 2 * cols) {}
 
   float* d_weight;
@@ -52,7 +52,7 @@ void normalize_row(const LayerNormForward& op, std::int64_t row) {
 }
 
 template <Norm kNorm>
-void differentiate_row(const LayerNormBackward& op, std::int64_t row, ColumnSums sums) {
+void differentiate_row(const LayerNormBackward& op, std::int64_t row, SliceSums sums) {
   const std::int64_t cols = op.x.cols;
   const float* x = row_of(op.x, row);
   const float* d_out = row_of(op.d_out, row);
@@ -106,7 +106,7 @@ void run(const LayerNormBackward& op, const Context& context) {
   Team& team = context.team;
   const std::int64_t cols = op.x.cols;
   const std::int64_t slices = slices_of(op.x);
-  const std::int64_t size = ColumnSums::kCount * cols;
+  const std::int64_t size = SliceSums::kCount * cols;
   float* partials = team.scratch(0);
   team.split(slices, 1, [&](const Share& share) {
     for (std::int64_t slice = share.begin; slice < share.end; ++slice) {
@@ -119,7 +119,7 @@ void run(const LayerNormBackward& op, const Context& context) {
   });
   for (std::int64_t slice = 1; slice < slices; ++slice)
     add_to(partials, partials + slice * size, size);
-  const ColumnSums sums(partials, cols);
+  const SliceSums sums(partials, cols);
   std::memcpy(op.d_weight.data, sums.d_weight, op.d_weight.bytes());
   if (op.d_bias) std::memcpy(op.d_bias.data, sums.d_bias, op.d_bias.bytes());
   if (op.d_residual_sum)
@@ -127,7 +127,7 @@ void run(const LayerNormBackward& op, const Context& context) {
 }
 
 std::int64_t scratch_floats(const LayerNormBackward& op) {
-  return slices_of(op.x) * ColumnSums::kCount * op.x.cols;
+  return slices_of(op.x) * SliceSums::kCount * op.x.cols;
 }
 
 }  // namespace stagecraft::cpu::STAGECRAFT_ISA

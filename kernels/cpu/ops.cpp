@@ -59,6 +59,7 @@ class HostOps final : public Ops {
   void run(const CrossEntropy& op) override { enqueue(op, op.logits); }
   void run(const Add& op) override { enqueue(op, op.out); }
   void run(const Total& op) override { enqueue(op, op.x); }
+  void run(const ColumnSums& op) override { enqueue(op, op.x); }
   void run(const BlockSquares& op) override { enqueue(op, op.x); }
   void run(const AdamW& op) override { enqueue(op, op.master); }
 

@@ -22,6 +22,15 @@ void run(const Total& op, const Context& context) {
   });
 }
 
+void run(const ColumnSums& op, const Context& context) {
+  context.team.split(op.x.cols, least_of_length(op.x.rows), [&](const Share& cols) {
+    float* sums = floats(op.sums) + cols.begin;
+    std::fill_n(sums, cols.end - cols.begin, 0.F);
+    for (std::int64_t row = 0; row < op.x.rows; ++row)
+      add_to(sums, row_of(op.x, row) + cols.begin, cols.end - cols.begin);
+  });
+}
+
 void run(const BlockSquares& op, const Context& context) {
   context.team.split(op.out.size(), least_of_length(kNormBlock), [&](const Share& blocks) {
     for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {

@@ -39,11 +39,6 @@ struct GeluBackward {
   Tensor pre;       // [N, O]
 };
 
-struct ColumnSums {
-  Tensor sums;  // fp32 [O]
-  Tensor x;     // [N, O]
-};
-
 // The second half of every column sum: each block of an earlier kernel has left one row.
 struct FinishColumnSums {
   static constexpr int kMaxResults = 3;

@@ -50,7 +50,7 @@ void Linear::run(const LinearGeluForward& op) {
                       .bias = op.bias,
                       .pre = op.pre};
   // The epilogue sees the product before it is rounded, so only it can repeat its own result.
-  if (take(Path::gelu_epilogue, fused)) return;
+  if (op.bias && take(Path::gelu_epilogue, fused)) return;
   if (op.again) return enqueue(context_, BiasGelu{.x = op.pre, .activated = op.out});
   const Tensor bias =
       multiply_forward({.out = op.pre, .x = op.x, .weight = op.weight, .bias = op.bias});
@@ -64,7 +64,7 @@ void Linear::run(const LinearGeluBackward& op) {
   fused.epilogue = Epilogue::gelu_gradient;
   fused.pre = op.pre;
   if (take(Path::gelu_gradient_epilogue, fused)) {
-    enqueue(context_, ColumnSums{.sums = op.d_pre_sum, .x = op.d_pre});
+    if (op.d_pre_sum) enqueue(context_, ColumnSums{.sums = op.d_pre_sum, .x = op.d_pre});
     return;
   }
   matmul_.enqueue(plain);

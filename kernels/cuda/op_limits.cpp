@@ -118,6 +118,11 @@ void check_limits(const AttentionBackward& op) {
 
 void check_limits(const CrossEntropy& op) { expect_aligned_rows("CrossEntropy", {op.logits}); }
 
+void check_limits(const ColumnSums& op) {
+  expect_aligned_rows("ColumnSums", {op.x});
+  expect_aligned("ColumnSums", {op.sums});
+}
+
 void check_limits(const BlockSquares& op) { expect_aligned("BlockSquares", {op.x}); }
 
 void check_limits(const AdamW& op) {

@@ -21,6 +21,7 @@ void check_limits(const Rotary& op);
 void check_limits(const AttentionForward& op);
 void check_limits(const AttentionBackward& op);
 void check_limits(const CrossEntropy& op);
+void check_limits(const ColumnSums& op);
 void check_limits(const BlockSquares& op);
 void check_limits(const AdamW& op);
 inline void check_limits(const Add& /*op*/) {}

@@ -50,6 +50,7 @@ class CudaOps final : public Ops {
   void run(const CrossEntropy& op) override { enqueue(context_, checked(op)); }
   void run(const Add& op) override { enqueue(context_, checked(op)); }
   void run(const Total& op) override { enqueue(context_, checked(op)); }
+  void run(const ColumnSums& op) override { enqueue(context_, checked(op)); }
   void run(const BlockSquares& op) override { enqueue(context_, checked(op)); }
   void run(const AdamW& op) override { enqueue(context_, checked(op)); }
 

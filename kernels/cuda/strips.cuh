@@ -67,6 +67,7 @@ void launch_summing(Kernel kernel, Context& context, const Tensor& sums, const T
   const LaunchConfig config = grid_over(context, x);
   auto* partials = context.workspace<float>(config.grid.x * x.cols);
   launch(kernel, config, partials, Shape{x.rows, x.cols}, arguments...);
+  if (!sums) return;
   enqueue(
       context,
       FinishColumnSums{

@@ -3,20 +3,15 @@
 #include <string>
 
 #include "launch/flags/flags.h"
-#include "runtime/checkpoint/saved_model.h"
+#include "runtime/description/model_choice.h"
 
 namespace stagecraft {
-
-struct SavedChoice : SavedModel {
-  std::string tokenizer;  // its path; empty if there is none
-};
 
 // The flags that name a model on disk, for the subcommands that use one as it is.
 class SavedModelFlags {
  public:
   void declare(Flags& flags);
-  // Throws std::invalid_argument.
-  SavedChoice resolve() const;
+  SavedChoice resolve() const { return choose_saved_model(checkpoint_, model_, tokenizer_); }
 
  private:
   std::string checkpoint_;

@@ -1,5 +1,7 @@
 #include "model/files/generation_config.h"
 
+#include <fmt/core.h>
+
 #include <filesystem>
 
 #include "model/files/hugging_face.h"

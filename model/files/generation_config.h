@@ -10,7 +10,7 @@ inline constexpr const char* kGenerationConfigName = "generation_config.json";
 
 struct GenerationConfig {
   std::vector<std::int32_t> end_tokens;
-  std::vector<std::string> sampling;  // settings that change transformers' choice, as "top_p 0.9"
+  std::vector<std::string> sampling;  // transformers' sampling settings, such as "top_p 0.9"
 };
 
 // From a folder's generation_config.json, or else its config.json. Either may be absent.

@@ -1,51 +1,60 @@
 #pragma once
 
-#include <map>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "model/model.h"
 #include "model/weights.h"
 
-// Hugging Face folders of GPT-2 and Llama models. Whatever is missing, damaged or not supported
+// Hugging Face folders of models. Whatever is missing, damaged or not supported
 // throws std::invalid_argument.
 namespace stagecraft {
 
 inline constexpr const char* kFolderConfigName = "config.json";
 inline constexpr const char* kFolderWeightsName = "model.safetensors";
 inline constexpr const char* kFolderIndexName = "model.safetensors.index.json";
-// In an export's config.json, where they differ from what another folder is taken to have.
+// An export's config.json has these keys where FolderConfig::usual_seq and ::context differ from
+// their defaults.
 inline constexpr const char* kUsualSeqField = "stagecraft_seq";
 inline constexpr const char* kContextField = "stagecraft_context";
-inline constexpr std::int64_t kLongestUsualSeq = 2048;  // where the limit may be 131072
+inline constexpr std::int64_t kLongestUsualSeq = 2048;  // a model may allow 131072 positions
 
 struct FolderConfig {
   ModelConfig config;
   std::vector<std::string> notices;  // settings that are ignored, such as dropout
-  std::int64_t usual_seq = 0;  // that of the run that exported it, or else one that suits the model
-  std::int64_t context = 0;    // the positions that its weights have been trained on
+  std::int64_t usual_seq = 0;        // the --seq of the run that exported it, or else a default
+  std::int64_t context = 0;          // the positions that its weights have been trained on
 };
 
-FolderConfig read_folder_config(const std::string& folder);
+FolderConfig read_folder_config(const std::string& folder, Families families = kFamilies);
+
+// A config.json for a model that came with none.
+std::string new_config(const ModelConfig& config, std::optional<std::int32_t> begin_of_text = {},
+                       std::optional<std::int32_t> end_of_text = {});
+// A config.json, brought up to date with what training and exporting can change. transformers 4
+// and 5 read the result alike.
+std::string exported_config(const std::string& original, const ModelConfig& config, DType dtype);
 
 // Checks at once that the folder has all of the model's parameters, and reads each only when asked.
 // An untied head that the folder lacks starts as a copy of the embedding, if the folder is tied.
 std::unique_ptr<WeightSource> open_folder_weights(const std::string& folder, const Model& model);
 
-// Some rows of a parameter, as a folder holds them. Llama's folders keep Q, K and V apart, and the
-// gate and `up`.
+// Some rows of a parameter, as a folder holds them. Most families store Q, K and V apart, and
+// likewise the gate and `up`.
 struct FolderTensor {
   std::string name;
   std::vector<std::int64_t> shape;
   std::int64_t first;  // among the parameter's elements
   std::int64_t size;
-  bool transposed;  // GPT-2's blocks have [in, out]
+  bool transposed;  // stored [in, out]
 };
 
 std::vector<FolderTensor> folder_tensors(const ModelConfig& config, const Parameter& parameter);
 
-// to [cols, rows] = the transpose of from [rows, cols].
+// Writes the transpose of `from`, which is [rows, cols], to `to`.
 void transpose(const float* from, std::int64_t rows, std::int64_t cols, float* to);
 
 }  // namespace stagecraft

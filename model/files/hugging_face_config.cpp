@@ -1,233 +1,281 @@
+// Reads and writes a folder's config.json. As in transformers, a key that is missing or null has
+// the default of the model's type.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <stdexcept>
 
 #include "model/files/hugging_face.h"
+#include "model/files/hugging_face_names.h"
 #include "model/files/json_file.h"
 
 namespace stagecraft {
 namespace {
 
+namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-// The fields of a config.json, or of an object in it. One that is absent or null has transformers'
-// default.
-class Fields {
- public:
-  Fields(std::string path, Json json, std::string prefix = "")
-      : path_(std::move(path)), json_(std::move(json)), prefix_(std::move(prefix)) {}
+constexpr const char* kOriginalPositions = "original_max_position_embeddings";
 
-  bool has(const char* key) const { return json_.contains(key) && !json_[key].is_null(); }
-  bool is_null(const char* key) const { return json_.contains(key) && json_[key].is_null(); }
-  Json get(const char* key, const Json& fallback) const { return has(key) ? json_[key] : fallback; }
-
-  Fields object(const char* key) const {
-    const Json value = get(key, Json::object());
-    if (!value.is_object()) refuse(key, value, "it must be an object; mend the file");
-    return {path_, value, fmt::format("{}.", key)};
-  }
-
-  Fields without(std::initializer_list<const char*> keys) const {
-    Fields rest = *this;
-    for (const char* key : keys) rest.json_.erase(key);
-    return rest;
-  }
-
-  std::int64_t whole(const char* key, std::int64_t fallback, std::int64_t least,
-                     std::int64_t most) const {
-    const Json value = get(key, fallback);
-    if (!value.is_number() || value.get<double>() < least || value.get<double>() > most ||
-        value != value.get<std::int64_t>()) {
-      refuse(key, value,
-             fmt::format("it must be a whole number from {} to {}; mend the file", least, most));
-    }
-    return value.get<std::int64_t>();
-  }
-
-  std::int64_t count(const char* key, std::int64_t fallback) const {
-    return whole(key, fallback, 1, INT32_MAX);
-  }
-
-  // With a null fallback, the field must be there.
-  double number(const char* key, const Json& fallback, double least = 0) const {
-    const Json value = get(key, fallback);
-    if (!value.is_number() || value < least) {
-      refuse(key, value, fmt::format("it must be {} or more; mend the file", least));
-    }
-    return value.get<double>();
-  }
-
-  bool truth(const char* key, bool fallback) const {
-    const Json value = get(key, fallback);
-    if (!value.is_boolean()) refuse(key, value, "it must be true or false; mend the file");
-    return value.get<bool>();
-  }
-
-  // The first of `supported` is the default.
-  Json require(const char* key, const std::vector<Json>& supported) const {
-    Json value = get(key, supported[0]);
-    if (std::ranges::find(supported, value) != supported.end()) return value;
-    std::string choices = supported[0].dump();
-    for (std::size_t index = 1; index < supported.size(); ++index) {
-      choices += " or " + supported[index].dump();
-    }
-    refuse(
-        key, value,
-        fmt::format("only {} is supported; start from a standard GPT-2 or Llama model", choices));
-  }
-
-  [[noreturn]] void refuse(const char* key, const Json& value, const std::string& rule) const {
-    throw std::invalid_argument(fmt::format("'{}' sets {}{} to {:.80}, but {}", path_, prefix_, key,
-                                            value.dump(-1, ' ', /*ensure_ascii=*/true), rule));
-  }
-
- private:
-  std::string path_;
-  Json json_;
-  std::string prefix_;
-};
-
-void note_dropout(FolderConfig& result, double rate) {
-  if (rate == 0) return;
-  result.notices.push_back(
-      fmt::format("the model's dropout rate of {} is ignored: none is applied", rate));
+std::int64_t count_or(const JsonField& field, std::int64_t fallback) {
+  return field.given() ? field.whole(1) : fallback;
 }
 
-FolderConfig read_gpt2(const Fields& fields) {
-  fields.require("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
-  fields.require("scale_attn_weights", {true});
-  fields.require("scale_attn_by_inverse_layer_idx", {false});
-
-  FolderConfig result;
-  ModelConfig& config = result.config;
-  // transformers also accepts the names that its other models use.
-  config.blocks = fields.count("num_hidden_layers", fields.count("n_layer", 12));
-  config.hidden = fields.count("hidden_size", fields.count("n_embd", 768));
-  config.heads = fields.count("num_attention_heads", fields.count("n_head", 12));
-  config.positions = fields.count("max_position_embeddings", fields.count("n_positions", 1024));
-  config.mlp_width = fields.has("n_inner") ? fields.count("n_inner", 0) : 4 * config.hidden;
-  config.vocab = fields.count("vocab_size", 50257);
-  config.tied = fields.truth("tie_word_embeddings", true);
-  config.norm_epsilon = static_cast<float>(fields.number("layer_norm_epsilon", 1e-5));
-  note_dropout(result, std::max({fields.number("attn_pdrop", 0.1), fields.number("embd_pdrop", 0.1),
-                                 fields.number("resid_pdrop", 0.1)}));
-  return result;
+double number_or(const JsonField& field, double fallback, double least = 0) {
+  return field.given() ? field.number(least) : fallback;
 }
 
-// transformers 4 writes rope_theta and rope_scaling, and version 5 puts both in rope_parameters.
-Rope read_rope(const Fields& fields, std::int64_t positions) {
-  const bool old = !fields.get("rope_scaling", Json::object()).empty();
-  const Fields own = fields.object(old ? "rope_scaling" : "rope_parameters");
-  fields.require("rope_interleaved", {false});
-  fields.require("partial_rotary_factor", {1});
-  own.require("partial_rotary_factor", {1});
-  own.require("full_attention", {nullptr});  // settings for each kind of layer
+// The names of the same function. An export gets the first.
+std::vector<Json> names_of(Activation activation) {
+  if (activation == Activation::swiglu) return {"silu", "swish"};
+  return {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"};
+}
 
-  Rope rope{.theta = own.number("rope_theta", fields.number("rope_theta", 10000, 1), 1)};
-  const Json type =
-      own.require(own.has("rope_type") ? "rope_type" : "type", {"default", "linear", "llama3"});
-  if (type != "default") rope.factor = own.number("factor", nullptr, 1);
-  if (type == "llama3") {
-    constexpr const char* kOriginal = "original_max_position_embeddings";
-    rope.original_positions = fields.count(kOriginal, own.count(kOriginal, positions));
-    rope.low_turns = own.number("low_freq_factor", nullptr);
-    rope.high_turns = own.number("high_freq_factor", nullptr);
+// Null if the family has no type of this name.
+const ModelType* find_type(const Family& family, const Json& name) {
+  for (const ModelType& type : family.model_types) {
+    if (!type.name.empty() && name == type.name) return &type;
+  }
+  return nullptr;
+}
+
+std::pair<const Family*, const ModelType*> read_type(const JsonField& field, Families families) {
+  if (!field.given()) return {families.data(), families[0].model_types.data()};
+  std::vector<std::string_view> known;
+  for (const Family& family : families) {
+    if (const ModelType* type = find_type(family, field.json())) return {&family, type};
+    for (const ModelType& type : family.model_types) known.push_back(type.name);
+  }
+  std::erase(known, "");
+  field.refuse(fmt::format("\"{}\"", fmt::join(known, "\" or \"")));
+}
+
+// Refuses the settings under which transformers would compute something else than we do.
+void require_supported(const JsonField& file, const Family& family) {
+  const FolderNames& names = *family.folder_names;
+  file["add_cross_attention"].require_unset_or(false);
+  file["is_causal"].require_unset_or(true);
+  file["pruned_heads"].require_unset_or(Json::object());
+  if (const JsonField quantization = file["quantization_config"]; quantization.given()) {
+    quantization.refuse("absent, since weights must be fp32, bf16 or fp16",
+                        "start from the model before quantization");
+  }
+  if (file[names.activation].given()) file[names.activation].one_of(names_of(family.activation));
+  for (const std::string_view key : names.biases) file[key].require_unset_or(family.other_biases);
+  for (const auto& [key, value] : names.fixed) file[key].require_unset_or(value);
+}
+
+// The fields that every family has.
+ModelConfig read_shape(const JsonField& file, const Family& family, const ModelType& type) {
+  const FolderNames& names = *family.folder_names;
+  // For these four, transformers prefers the key that most of its models use to the family's own.
+  const FolderNames usual;
+  const auto count = [&](std::string_view FolderNames::*key, std::int64_t fallback) {
+    return count_or(file[usual.*key], count_or(file[names.*key], fallback));
+  };
+  const std::int64_t hidden = count(&FolderNames::hidden, type.hidden);
+  const std::int64_t width =
+      type.mlp_width > 0 ? type.mlp_width : family.usual_mlp_width.at(hidden);
+  return {
+      .blocks = count(&FolderNames::blocks, type.blocks),
+      .hidden = hidden,
+      .heads = count(&FolderNames::heads, type.heads),
+      .mlp_width = count_or(file[names.mlp_width], width),
+      .vocab = count_or(file["vocab_size"], type.vocab),
+      .positions = count(&FolderNames::positions, type.positions),
+      .tied = file["tie_word_embeddings"].flag_or(type.tied),
+      .norm_epsilon = static_cast<float>(number_or(file[names.norm_epsilon], type.norm_epsilon)),
+      .family = &family};
+}
+
+void read_grouped_heads(const JsonField& file, const ModelType& type, ModelConfig& config) {
+  const JsonField kv_heads = file["num_key_value_heads"];  // null means as many as there are heads
+  config.given_kv_heads =
+      count_or(kv_heads, kv_heads.is_missing() && type.kv_heads > 0 ? type.kv_heads : config.heads);
+  if (file["head_dim"].given()) config.given_head_size = file["head_dim"].whole(1);
+}
+
+// `scaling` is the file's rope_scaling or its rope_parameters.
+Rope read_rope(const JsonField& file, const JsonField& scaling, std::int64_t positions) {
+  scaling["partial_rotary_factor"].require_unset_or(1);
+  scaling["full_attention"].require_unset_or(nullptr);  // settings for each kind of layer
+  Rope rope{.theta = number_or(scaling["rope_theta"], number_or(file["rope_theta"], 10000, 1), 1)};
+  const JsonField type = scaling[scaling["rope_type"].given() ? "rope_type" : "type"];
+  if (!type.given() || type.one_of({"default", "linear", "llama3"}) == "default") return rope;
+  rope.factor = scaling["factor"].number(1);
+  if (type.json() == "llama3") {
+    rope.original_positions =
+        count_or(file[kOriginalPositions], count_or(scaling[kOriginalPositions], positions));
+    rope.low_turns = scaling["low_freq_factor"].number(0);
+    rope.high_turns = scaling["high_freq_factor"].number(0);
   }
   return rope;
 }
 
-// Mistral is Llama with other defaults, and with attention that looks back only so far.
-FolderConfig read_llama(const Fields& fields, bool mistral) {
-  fields.require("hidden_act", {"silu", "swish"});
-  fields.require("attention_bias", {false});
-  fields.require("mlp_bias", {false});
-
-  FolderConfig result{.config = {.family = Family::llama}};
-  ModelConfig& config = result.config;
-  config.blocks = fields.count("num_hidden_layers", 32);
-  config.hidden = fields.count("hidden_size", 4096);
-  config.heads = fields.count("num_attention_heads", 32);
-  const bool grouped_by_default = mistral && !fields.is_null("num_key_value_heads");
-  config.given_kv_heads =
-      fields.count("num_key_value_heads", grouped_by_default ? 8 : config.heads);
-  if (fields.has("head_dim")) config.given_head_size = fields.count("head_dim", 0);
-  config.mlp_width = fields.count("intermediate_size", mistral ? 14336 : 11008);
-  config.vocab = fields.count("vocab_size", 32000);
-  config.positions = fields.count("max_position_embeddings", mistral ? 131072 : 2048);
-  config.tied = fields.truth("tie_word_embeddings", false);
-  config.norm_epsilon = static_cast<float>(fields.number("rms_norm_eps", 1e-6));
-  config.rope = read_rope(fields, config.positions);
-  if (fields.has("rope_parameters") && (fields.has("rope_theta") || fields.has("rope_scaling")) &&
-      read_rope(fields.without({"rope_parameters"}), config.positions) !=
-          read_rope(fields.without({"rope_scaling"}), config.positions)) {
+// transformers 4 writes rope_theta and rope_scaling, and version 5 puts both in rope_parameters.
+void read_rotary_positions(const JsonField& file, FolderConfig& result) {
+  file["rope_interleaved"].require_unset_or(false);
+  file["partial_rotary_factor"].require_unset_or(1);
+  const JsonField version_4 = file["rope_scaling"];
+  const JsonField version_5 = file["rope_parameters"];
+  const auto read = [&](const JsonField& scaling) {
+    return read_rope(file, scaling, result.config.positions);
+  };
+  const Rope& rope = result.config.rope = read(version_4.json().empty() ? version_5 : version_4);
+  if (version_5.given() && (file["rope_theta"].given() || version_4.given()) &&
+      read(version_4) != read(version_5)) {
     result.notices.push_back(fmt::format(
         "rope_parameters disagrees with rope_theta or rope_scaling; as in transformers 5, theta is "
         "{} and the factor is {}",
-        config.rope.theta, config.rope.factor));
+        rope.theta, rope.factor));
   }
-  if (fields.has("pad_token_id")) {  // PyTorch counts a negative one from the end
-    const std::int64_t token = fields.whole("pad_token_id", 0, -config.vocab, config.vocab - 1);
-    config.padding_token = (token + config.vocab) % config.vocab;
-  }
-  note_dropout(result, fields.number("attention_dropout", 0));
-
-  if (!mistral || fields.is_null("sliding_window")) return result;
-  const std::int64_t window = fields.count("sliding_window", 4096);
-  if (window < config.positions) {
-    config.positions = window;
-    result.notices.push_back(
-        fmt::format("sequences are held to the model's sliding_window of {} tokens", window));
-  }
-  return result;
 }
 
-// Files beside config.json that decide which weights transformers loads.
-void check_other_files(const std::filesystem::path& folder, FolderConfig& result) {
+// Attention has no window here, so sequences are kept short enough for the window not to matter.
+void read_sliding_window(const JsonField& field, const ModelType& type, FolderConfig& result) {
+  if (type.sliding_window == 0 || !(field.given() || field.is_missing())) return;  // null: none
+  const std::int64_t window = count_or(field, type.sliding_window);
+  if (window >= result.config.positions) return;
+  result.config.positions = window;
+  result.notices.push_back(
+      fmt::format("sequences are held to the model's sliding_window of {} tokens", window));
+}
+
+void note_ignored_settings(const JsonField& file, const ModelType& type, FolderConfig& result) {
+  const FolderNames& names = *result.config.family->folder_names;
+  double dropout = 0;
+  for (const std::string_view key : names.dropouts)
+    dropout = std::max(dropout, number_or(file[key], names.default_dropout));
+  if (dropout > 0) {
+    result.notices.push_back(
+        fmt::format("the model's dropout rate of {} is ignored: none is applied", dropout));
+  }
+  if (file["auto_map"].given()) {
+    result.notices.push_back(fmt::format(
+        "the custom code that auto_map names is ignored: this is the standard \"{}\" model",
+        type.name));
+  }
+  for (const Json& kind : file["architectures"].json()) {
+    const std::string name = kind.is_string() ? kind.get<std::string>() : "";
+    if (name.find("For") == std::string::npos || name.ends_with("ForCausalLM")) continue;
+    result.notices.push_back(fmt::format(
+        "the folder is a {:.80}, whose own head is ignored: it is read as a language model", name));
+  }
+}
+
+// Files beside config.json decide which weights transformers loads.
+void check_other_files(const JsonField& file, const fs::path& folder, FolderConfig& result) {
+  const bool has_one_file = exists(folder / kFolderWeightsName);
+  file["transformers_weights"].require_unset_or(has_one_file ? kFolderWeightsName
+                                                             : kFolderIndexName);
   if (exists(folder / "adapter_config.json")) {
     throw std::invalid_argument(fmt::format(
         "'{}' has an adapter_config.json, but adapters are not applied; save the model after "
         "PEFT's merge_and_unload, or move the adapter's files away to use the base model",
         folder.string()));
   }
-  if (exists(folder / kFolderWeightsName) && exists(folder / kFolderIndexName)) {
+  if (has_one_file && exists(folder / kFolderIndexName)) {
     result.notices.push_back(fmt::format(
         "the folder has both {0} and an index of shards; as in transformers, {0} is read",
         kFolderWeightsName));
   }
 }
 
+// In the spelling of transformers 4, which version 5 and most other programs read too.
+Json rope_scaling(const Rope& rope) {
+  if (rope.factor == 1) return nullptr;
+  if (rope.original_positions == 0) return {{"rope_type", "linear"}, {"factor", rope.factor}};
+  return {{"rope_type", "llama3"},
+          {"factor", rope.factor},
+          {"low_freq_factor", rope.low_turns},
+          {"high_freq_factor", rope.high_turns},
+          {kOriginalPositions, rope.original_positions}};
+}
+
+void write_rotary_positions(const ModelConfig& config, Json& json) {
+  if (config.family->positions != Positions::rotary) return;
+  json["rope_theta"] = config.rope.theta;
+  json["rope_scaling"] = rope_scaling(config.rope);
+  if (!json.contains("rope_parameters")) return;
+  Json& parameters = json["rope_parameters"] = rope_scaling(config.rope);
+  if (parameters.is_null()) parameters["rope_type"] = "default";
+  parameters["rope_theta"] = config.rope.theta;
+}
+
 }  // namespace
 
-FolderConfig read_folder_config(const std::string& folder) {
-  const std::string path = (std::filesystem::path(folder) / kFolderConfigName).string();
-  const Fields fields(path, read_json_object(path));
-  const Json type = fields.require("model_type", {"gpt2", "llama", "mistral"});
-  fields.require("add_cross_attention", {false});
-  fields.require("is_causal", {true});
-  fields.require("transformers_weights",
-                 {exists(std::filesystem::path(folder) / kFolderWeightsName) ? kFolderWeightsName
-                                                                             : kFolderIndexName});
-  fields.require("pruned_heads", {Json::object()});
-  if (fields.has("quantization_config")) {
-    fields.refuse("quantization_config", fields.get("quantization_config", {}),
-                  "weights must be fp32, bf16 or fp16; start from the model before quantization");
+FolderConfig read_folder_config(const std::string& folder, Families families) {
+  std::vector<std::string_view> titles;
+  for (const Family& family : families) titles.push_back(family.title);
+  const JsonField file = JsonField::read_file(
+      fs::path(folder) / kFolderConfigName,
+      fmt::format("mend the file, or start from a standard {} model", fmt::join(titles, " or ")));
+  const auto [family, type] = read_type(file["model_type"], families);
+  require_supported(file, *family);
+
+  FolderConfig result{.config = read_shape(file, *family, *type)};
+  ModelConfig& config = result.config;
+  if (family->grouped_heads) read_grouped_heads(file, *type, config);
+  if (family->positions == Positions::rotary) read_rotary_positions(file, result);
+  if (const JsonField token = file["pad_token_id"]; family->padding_token && token.given()) {
+    // PyTorch counts a negative index from the end.
+    config.padding_token =
+        (token.whole(-config.vocab, config.vocab - 1) + config.vocab) % config.vocab;
   }
-  FolderConfig result = type == "gpt2" ? read_gpt2(fields) : read_llama(fields, type == "mistral");
-  if (fields.has("auto_map")) {
-    result.notices.push_back(
-        fmt::format("the custom code that auto_map names is ignored: this is the standard {} model",
-                    type.dump()));
-  }
-  for (const Json& kind : fields.get("architectures", Json::array())) {
-    const std::string name = kind.is_string() ? kind.get<std::string>() : "";
-    if (name.find("For") == std::string::npos || name.ends_with("ForCausalLM")) continue;
-    result.notices.push_back(fmt::format(
-        "the folder is a {:.80}, whose own head is ignored: it is read as a language model", name));
-  }
-  check_other_files(folder, result);
-  const std::int64_t positions = result.config.positions;
-  result.usual_seq = std::min(positions, fields.count(kUsualSeqField, kLongestUsualSeq));
-  result.context = std::min(positions, fields.count(kContextField, positions));
+  read_sliding_window(file["sliding_window"], *type, result);
+  note_ignored_settings(file, *type, result);
+  check_other_files(file, folder, result);
+  result.usual_seq = std::min(config.positions, count_or(file[kUsualSeqField], kLongestUsualSeq));
+  result.context = std::min(config.positions, count_or(file[kContextField], config.positions));
   return result;
+}
+
+std::string new_config(const ModelConfig& config, std::optional<std::int32_t> begin_of_text,
+                       std::optional<std::int32_t> end_of_text) {
+  const Family& family = *config.family;
+  const FolderNames& names = *family.folder_names;
+  Json json = {{"model_type", family.model_types[0].name},
+               {names.blocks, config.blocks},
+               {names.hidden, config.hidden},
+               {names.heads, config.heads},
+               {names.mlp_width, config.mlp_width},
+               {names.positions, config.positions},
+               {"vocab_size", config.vocab},
+               // The float's shortest decimal, such as 1e-05, and not its exact value.
+               {names.norm_epsilon, std::stod(fmt::format("{}", config.norm_epsilon))},
+               {names.activation, names_of(family.activation)[0]},
+               {"bos_token_id", begin_of_text ? Json(*begin_of_text) : Json()},
+               {"eos_token_id", end_of_text ? Json(*end_of_text) : Json()}};
+  if (family.other_biases) {
+    for (const std::string_view key : names.biases) json[key] = true;
+  }
+  if (names.default_dropout > 0) {
+    for (const std::string_view key : names.dropouts) json[key] = 0.0;
+  }
+  if (family.grouped_heads) {
+    json["num_key_value_heads"] = config.kv_heads();
+    json["head_dim"] = config.head_size();
+  }
+  if (family.padding_token)
+    json["pad_token_id"] = config.padding_token < 0 ? Json() : Json(config.padding_token);
+  write_rotary_positions(config, json);
+  return json.dump();
+}
+
+std::string exported_config(const std::string& original, const ModelConfig& config, DType dtype) {
+  Json json = parse_json_object(original, kFolderConfigName);
+  const ModelType* type = find_type(*config.family, json["model_type"]);
+  json["architectures"] =
+      Json::array({(type != nullptr ? *type : config.family->model_types[0]).architecture});
+  json["tie_word_embeddings"] = config.tied;
+  json["torch_dtype"] = json["dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
+  json.erase("auto_map");  // the weights were trained without its code
+  json.erase("transformers_weights");
+  write_rotary_positions(config, json);
+  return json.dump(2) + '\n';
 }
 
 }  // namespace stagecraft

@@ -1,58 +1,86 @@
+#include "model/files/hugging_face_names.h"
+
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <stdexcept>
 
 #include "model/files/hugging_face.h"
 
 namespace stagecraft {
+
+const FolderNames kGpt2Names = {
+    .blocks = "n_layer",
+    .hidden = "n_embd",
+    .heads = "n_head",
+    .positions = "n_positions",
+    .mlp_width = "n_inner",
+    .norm_epsilon = "layer_norm_epsilon",
+    .activation = "activation_function",
+    .fixed = {{"scale_attn_weights", true}, {"scale_attn_by_inverse_layer_idx", false}},
+    .dropouts = {"attn_pdrop", "embd_pdrop", "resid_pdrop"},
+    .default_dropout = 0.1,
+    .prefix = "transformer.",
+    .block_prefix = "h.",
+    .transposed = true};
+
+const FolderNames kLlamaNames = {
+    .mlp_width = "intermediate_size",
+    .norm_epsilon = "rms_norm_eps",
+    .activation = "hidden_act",
+    .biases = {"attention_bias", "mlp_bias"},
+    .dropouts = {"attention_dropout"},
+    .prefix = "model.",
+    .block_prefix = "layers.",
+    .modules = {{"wte", {"embed_tokens"}},
+                {"ln_1", {"input_layernorm"}},
+                {"attn.c_attn", {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}},
+                {"attn.c_proj", {"self_attn.o_proj"}},
+                {"ln_2", {"post_attention_layernorm"}},
+                {"mlp.c_fc", {"mlp.gate_proj", "mlp.up_proj"}},
+                {"mlp.c_proj", {"mlp.down_proj"}},
+                {"ln_f", {"norm"}}}};
+
 namespace {
 
-struct Part {
-  std::string name;
-  std::int64_t rows;
-};
-
-std::vector<Part> llama_parts(const ModelConfig& config, const Parameter& parameter) {
-  const std::string& name = parameter.name;
-  if (name == "wte.weight") return {{"model.embed_tokens.weight", parameter.rows}};
-  if (name == "ln_f.weight") return {{"model.norm.weight", 1}};
-  if (name == "lm_head.weight") return {{name, parameter.rows}};
-
-  const std::size_t dot = name.find('.', 2);  // after "h.12"
-  const std::string own = name.substr(dot + 1);
-  const auto part = [&](const char* module, std::int64_t rows) {
-    return Part{"model.layers" + name.substr(1, dot) + module + ".weight", rows};
-  };
-  if (own == "ln_1.weight") return {part("input_layernorm", 1)};
-  if (own == "ln_2.weight") return {part("post_attention_layernorm", 1)};
-  if (own == "attn.c_proj.weight") return {part("self_attn.o_proj", config.hidden)};
-  if (own == "mlp.c_proj.weight") return {part("mlp.down_proj", config.hidden)};
-  if (own == "mlp.c_fc.weight") {
-    return {part("mlp.gate_proj", config.mlp_width), part("mlp.up_proj", config.mlp_width)};
-  }
-  if (own == "attn.c_attn.weight") {
-    return {part("self_attn.q_proj", config.query_width()),
-            part("self_attn.k_proj", config.key_width()),
-            part("self_attn.v_proj", config.key_width())};
-  }
-  throw std::logic_error("a Llama model has no parameter " + name);
+// The outputs of each part of a module that a folder stores in several parts.
+std::vector<std::int64_t> part_widths(const ModelConfig& config, std::string_view module) {
+  if (module == "attn.c_attn")
+    return {config.query_width(), config.key_width(), config.key_width()};
+  if (config.family->activation == Activation::swiglu) return {config.mlp_width, config.mlp_width};
+  return {0, config.mlp_width};  // an MLP with no gate
 }
 
 }  // namespace
 
 std::vector<FolderTensor> folder_tensors(const ModelConfig& config, const Parameter& parameter) {
-  const std::string prefix = parameter.name == "lm_head.weight" ? "" : "transformer.";
-  const std::vector<Part> parts =
-      config.is_llama() ? llama_parts(config, parameter)
-                        : std::vector<Part>{{prefix + parameter.name, parameter.rows}};
-  const bool transposed =
-      !config.is_llama() && parameter.is_matrix && parameter.name.starts_with("h.");
+  const FolderNames& names = *config.family->folder_names;
+  // Our names have the form "h.12.attn.c_attn.weight" in a block, and "ln_f.bias" outside one.
+  std::string_view module = parameter.name;
+  const std::string_view suffix = module.substr(module.rfind('.'));
+  module.remove_suffix(suffix.size());
+  std::string prefix(module == "lm_head" ? "" : names.prefix);
+  const bool in_block = module.starts_with("h.");
+  if (in_block) {
+    const std::size_t dot = module.find('.', 2);
+    prefix += fmt::format("{}{}.", names.block_prefix, module.substr(2, dot - 2));
+    module.remove_prefix(dot + 1);
+  }
+
+  const auto listed = names.modules.find(module);
+  const auto parts = listed == names.modules.end() ? std::vector{module} : listed->second;
+  const std::int64_t inputs = parameter.is_matrix ? parameter.cols : 1;
+  const auto widths =
+      parts.size() > 1 ? part_widths(config, module) : std::vector{parameter.size() / inputs};
+  const bool transposed = names.transposed && in_block && parameter.is_matrix;
   std::vector<FolderTensor> tensors;
   std::int64_t first = 0;
-  for (const auto& [name, rows] : parts) {
-    std::vector<std::int64_t> shape = {parameter.cols};
-    if (parameter.is_matrix) shape.insert(transposed ? shape.end() : shape.begin(), rows);
-    tensors.push_back({name, shape, first, rows * parameter.cols, transposed});
-    first += rows * parameter.cols;
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    if (widths[part] == 0) continue;
+    std::vector<std::int64_t> shape = {widths[part]};
+    if (parameter.is_matrix) shape.insert(transposed ? shape.begin() : shape.end(), inputs);
+    tensors.push_back({fmt::format("{}{}{}", prefix, parts[part], suffix), shape, first,
+                       widths[part] * inputs, transposed});
+    first += tensors.back().size;
   }
   return tensors;
 }

@@ -1,8 +1,11 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
+#include <map>
 #include <set>
+#include <stdexcept>
 
 #include "model/files/hugging_face.h"
 #include "model/files/json_file.h"
@@ -25,10 +28,8 @@ std::set<std::string> weight_files(const fs::path& folder) {
         folder.string()));
   }
   std::set<std::string> files;
-  nlohmann::json contents = read_json_object(index.string());
-  for (const nlohmann::json& file : contents["weight_map"]) {
-    if (file.is_string()) files.insert(file.get<std::string>());
-  }
+  const JsonField contents = JsonField::read_file(index, "fetch the file again");
+  for (const auto& [tensor, file] : contents["weight_map"].members()) files.insert(file.text());
   return files;
 }
 
@@ -66,12 +67,12 @@ class FolderWeights final : public WeightSource {
       }
     }
     // A tied folder may store its table under either name, or both.
-    if (read_folder_config(folder).config.tied) {
+    if (read_folder_config(folder, {config_.family, 1}).config.tied) {
       if (tensors_.contains(kHead)) tensors_.emplace(embedding_, tensors_.at(kHead));
       if (tensors_.contains(embedding_)) tensors_.emplace(kHead, tensors_.at(embedding_));
     }
-    for (const Bucket& group : model.buckets()) {
-      for (const Parameter& parameter : group.parameters()) {
+    for (const Bucket& bucket : model.buckets()) {
+      for (const Parameter& parameter : bucket.parameters()) {
         for (const FolderTensor& wanted : folder_tensors(config_, parameter)) check(wanted);
       }
     }
@@ -83,7 +84,8 @@ class FolderWeights final : public WeightSource {
       if (name == embedding_ && config_.tied) require_one_table();
       std::vector<float> stored(part.transposed ? part.size : 0);
       tensors_.at(name).read(part.transposed ? stored.data() : &values[part.first]);
-      if (part.transposed) transpose(stored.data(), part.shape[0], part.shape[1], values.data());
+      if (part.transposed)
+        transpose(stored.data(), part.shape[0], part.shape[1], &values[part.first]);
     }
   }
 
@@ -118,7 +120,7 @@ class FolderWeights final : public WeightSource {
 
   std::string folder_;
   ModelConfig config_;
-  std::string embedding_;  // its table's name
+  std::string embedding_;  // the unprefixed name of the token table
   std::vector<MappedFile> files_;
   std::map<std::string, StoredTensor> tensors_;  // by unprefixed name
 };

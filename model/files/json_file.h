@@ -1,58 +1,75 @@
 #pragma once
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
-#include <stdexcept>
+#include <cstdint>
+#include <limits>
+#include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include "model/files/text_file.h"
-
+// Reading JSON files. Whatever breaks a rule throws std::invalid_argument.
 namespace stagecraft {
 
-// Found apart from parsing, since a callback makes the parser quadratic in the number of objects.
-inline bool nests_deeper(std::string_view json, int deepest) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t place = 0; place < json.size() && depth <= deepest; ++place) {
-    const char c = json[place];
-    if (c == '"') in_string = !in_string;
-    if (in_string && c == '\\') ++place;
-    if (!in_string && (c == '[' || c == '{')) ++depth;
-    if (!in_string && (c == ']' || c == '}')) --depth;
-  }
-  return depth > deepest;
-}
+// Whether the text nests brackets more than `deepest` levels. It need not be valid JSON.
+bool nests_deeper(std::string_view json, int deepest);
 
-// Without the library's own prefix, and without the bytes that it quotes, which can be any and
-// many.
-inline std::string_view reason_of(const nlohmann::json::exception& error) {
-  std::string_view why = error.what();
-  why.remove_prefix(why.find(']') + 2);
-  return why.substr(0, std::min<std::size_t>(why.find("; last read"), 200));
-}
+// The parser's message, without its prefix and without the bytes that it quotes from the input.
+std::string_view reason_of(const nlohmann::json::exception& error);
 
-// Throws std::invalid_argument unless the text is one JSON object.
-inline nlohmann::json parse_json_object(std::string_view text, const std::string& path) {
+// The text must be one JSON object. `path` is for the message.
+nlohmann::json parse_json_object(std::string_view text, const std::string& path);
+nlohmann::json read_json_object(const std::string& path);
+
+// A value in a JSON file, which knows its place there. Every refusal has the form
+//   in 'PATH', FIELD is VALUE, but must be RULE; REMEDY
+// A field that is missing or null is "not given". Fields share the ownership of the parsed file.
+class JsonField {
+ public:
   using Json = nlohmann::json;
-  constexpr int kDeepest = 32;  // printing a value recurses, so depth must be bounded
-  const auto refuse = [&](std::string_view why) {
-    return std::invalid_argument(fmt::format(
-        "'{}' does not hold a JSON object ({}); mend it, or fetch it again", path, why));
-  };
-  if (nests_deeper(text, kDeepest)) throw refuse(fmt::format("it nests deeper than {}", kDeepest));
-  try {
-    Json parsed = Json::parse(text);
-    if (!parsed.is_object()) throw refuse(fmt::format("it holds a JSON {}", parsed.type_name()));
-    return parsed;
-  } catch (const Json::exception& error) {
-    throw refuse(reason_of(error));
-  }
-}
 
-inline nlohmann::json read_json_object(const std::string& path) {
-  return parse_json_object(read_text_file(path), path);
-}
+  // The root of a file.
+  JsonField(Json root, std::string path, std::string remedy);
+  static JsonField read_file(const std::string& path, std::string remedy) {
+    return {read_json_object(path), path, std::move(remedy)};
+  }
+
+  const Json& json() const { return *value_; }  // null for a missing field
+  bool given() const { return !value_->is_null(); }
+  bool is_missing() const;
+
+  // These take a field that is not given as an empty object or list.
+  JsonField operator[](std::string_view key) const;
+  std::vector<std::pair<std::string, JsonField>> members() const;
+  std::vector<JsonField> elements() const;
+
+  // These refuse a field that is not given.
+  std::string text() const;
+  bool flag() const;
+  std::int64_t whole(std::int64_t least, std::int64_t most = INT32_MAX) const;
+  double number(double least, double most = std::numeric_limits<double>::max()) const;
+  const Json& one_of(const std::vector<Json>& choices) const;
+
+  bool flag_or(bool fallback) const { return given() ? flag() : fallback; }
+  void require_unset_or(const Json& harmless) const;
+
+  // Refuses a member, at any depth, that `operator[]` was never asked for: a misspelt key, say.
+  void refuse_unknown_members() const;
+  // `rule` completes "must be". An empty `remedy` stands for the file's.
+  [[noreturn]] void refuse(std::string_view rule, std::string_view remedy = "") const;
+
+ private:
+  struct File;
+
+  JsonField(std::shared_ptr<File> file, const Json& value, std::string name)
+      : file_(std::move(file)), value_(&value), name_(std::move(name)) {}
+  JsonField member(std::string_view key, const Json& value) const;
+
+  std::shared_ptr<File> file_;
+  const Json* value_;
+  std::string name_;  // such as "cases[0].seq"; empty for the root
+};
 
 }  // namespace stagecraft

@@ -17,7 +17,7 @@ struct StoredTensor {
   std::string_view bytes;  // in the mapped file, and perhaps unaligned
 
   bool is_float() const { return dtype == "F32" || dtype == "BF16" || dtype == "F16"; }
-  // Writes all of its elements. Needs is_float.
+  // Writes all of the tensor's elements as fp32. Requires is_float().
   void read(float* out) const;
 };
 
@@ -30,7 +30,7 @@ struct PlannedTensor {
   std::vector<std::int64_t> shape;
 };
 
-// All that comes before the data, in a file of these tensors in this order.
+// The bytes that precede the data in a file that holds these tensors in this order.
 std::string safetensors_header(const std::vector<PlannedTensor>& tensors, DType dtype);
 
 }  // namespace stagecraft

@@ -12,13 +12,15 @@ class Attention final : public HalfBlock {
                    .expand_name = "attn.c_attn",
                    .project_name = "attn.c_proj",
                    .expanded_width = context.config.qkv_width(),
-                   .mixed_width = context.config.query_width()}),
+                   .mixed_width = context.config.query_width(),
+                   .expand_has_bias = context.config.family->qkv_bias}),
         seq_(context.shape.seq),
         heads_(context.config.heads),
         group_(context.config.head_group()) {
     const ModelConfig& config = context.config;
     const MicrobatchShape& shape = context.shape;
-    if (config.is_llama()) rotary_steps_ = rotary_steps(config.rope, config.head_size());
+    if (config.family->positions == Positions::rotary)
+      rotary_steps_ = rotary_steps(config.rope, config.head_size());
     log_sum_exp_ = declare(Lifetime::f_to_b, DType::fp32, shape.samples * heads_, seq_);
     d_mixed_ = declare(Lifetime::within_b, shape.dtype, shape.tokens(), config.query_width());
 
@@ -66,16 +68,20 @@ class Attention final : public HalfBlock {
     call.ops.run(LinearBackwardInput{.d_x = call.tensors[d_mixed_],
                                      .d_out = call.d_y,
                                      .weight = weights(project_weight_, call)});
-    call.ops.run(AttentionBackward{.d_qkv = call.tensors[d_expanded_],
-                                   .d_qkv_sum = vector_gradients_.of(expand_bias_, call),
-                                   .d_out = call.tensors[d_mixed_],
-                                   .qkv = call.tensors[expanded_],
-                                   .out = call.tensors[mixed_],
-                                   .log_sum_exp = call.tensors[log_sum_exp_],
-                                   .seq = seq_,
-                                   .heads = heads_,
-                                   .group = group_});
+    // The bias is added before the rotary turn, so its gradient is summed after the turn is undone.
+    const bool rotary = !rotary_steps_.empty();
+    call.ops.run(
+        AttentionBackward{.d_qkv = call.tensors[d_expanded_],
+                          .d_qkv_sum = rotary ? Tensor{} : vector_gradients_.of(expand_bias_, call),
+                          .d_out = call.tensors[d_mixed_],
+                          .qkv = call.tensors[expanded_],
+                          .out = call.tensors[mixed_],
+                          .log_sum_exp = call.tensors[log_sum_exp_],
+                          .seq = seq_,
+                          .heads = heads_,
+                          .group = group_});
     rotate(call, call.tensors[d_expanded_], Rotary::Turn::back);
+    if (rotary) vector_gradients_.sum_columns(expand_bias_, call.tensors[d_expanded_], call);
   }
 
   std::int64_t seq_;

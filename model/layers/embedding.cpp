@@ -14,7 +14,7 @@ class Embedding final : public Layer {
     tokens_ = hold_new(context.buckets)
                   .add_matrix("wte.weight", config.vocab, config.hidden, kWeightDeviation,
                               config.padded_vocab() - config.vocab);
-    if (!config.is_llama()) {
+    if (config.family->positions == Positions::learned) {
       positions_ = hold_new(context.buckets)
                        .add_matrix("wpe.weight", config.positions, config.hidden, kWeightDeviation);
     }
@@ -50,7 +50,7 @@ class Embedding final : public Layer {
   std::int64_t seq_;
   std::int64_t padding_token_;
   Parameter tokens_;
-  Parameter positions_;  // GPT-2's alone
+  Parameter positions_;  // absent where positions are rotary
 };
 
 }  // namespace

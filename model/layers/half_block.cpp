@@ -9,7 +9,7 @@ namespace stagecraft {
 HalfBlock::HalfBlock(const LayerContext& context, std::int64_t block, const Design& design)
     : Layer(design.kind,
             fmt::format("{} {}", kLayerKindNames[static_cast<int>(design.kind)], block)),
-      norm_(norm_of(context.config)),
+      norm_(context.config.family->norm),
       epsilon_(context.config.norm_epsilon) {
   const std::int64_t hidden = context.config.hidden;
   const std::int64_t tokens = context.shape.tokens();
@@ -26,13 +26,13 @@ HalfBlock::HalfBlock(const LayerContext& context, std::int64_t block, const Desi
                                      hidden, kWeightDeviation);
   project_weight_ = bucket.add_matrix(name(design.project_name, "weight"), hidden,
                                       design.mixed_width, projection_deviation);
-  const auto bias = [&](const std::string& part, std::int64_t size) {
-    return context.config.is_llama() ? Parameter{} : bucket.add_vector(name(part, "bias"), size, 0);
+  const auto bias = [&](bool wanted, const std::string& part, std::int64_t size) {
+    return wanted ? bucket.add_vector(name(part, "bias"), size, 0) : Parameter{};
   };
-  expand_bias_ = bias(design.expand_name, design.expanded_width);
-  project_bias_ = bias(design.project_name, hidden);
+  expand_bias_ = bias(design.expand_has_bias, design.expand_name, design.expanded_width);
+  project_bias_ = bias(context.config.family->other_biases, design.project_name, hidden);
   norm_weight_ = bucket.add_vector(name(design.norm_name, "weight"), hidden, 1);
-  norm_bias_ = bias(design.norm_name, hidden);
+  norm_bias_ = bias(norm_ == Norm::layer, design.norm_name, hidden);
 
   stats_ = declare(Lifetime::f_to_b, DType::fp32, tokens, 2);
   normed_ = declare(Lifetime::f_to_w, dtype, tokens, hidden);
@@ -86,16 +86,20 @@ void HalfBlock::backward_input(const LayerCall& call) const {
   call.ops.run(LinearBackwardInput{.d_x = call.tensors[d_normed_],
                                    .d_out = call.tensors[d_expanded_],
                                    .weight = weights(expand_weight_, call)});
-  call.ops.run(LayerNormBackward{.d_x = call.d_x,
-                                 .d_weight = vector_gradients_.of(norm_weight_, call),
-                                 .d_bias = vector_gradients_.of(norm_bias_, call),
-                                 .d_out = call.tensors[d_normed_],
-                                 .x = call.x,
-                                 .stats = call.tensors[stats_],
-                                 .weight = weights(norm_weight_, call),
-                                 .d_residual = call.d_y,
-                                 .d_residual_sum = vector_gradients_.of(project_bias_, call),
-                                 .norm = norm_});
+  // LayerNorm's kernel sums the columns of d_y on its way, and RMSNorm's does not.
+  const bool rms = norm_ == Norm::rms;
+  if (rms) vector_gradients_.sum_columns(project_bias_, call.d_y, call);
+  call.ops.run(LayerNormBackward{
+      .d_x = call.d_x,
+      .d_weight = vector_gradients_.of(norm_weight_, call),
+      .d_bias = vector_gradients_.of(norm_bias_, call),
+      .d_out = call.tensors[d_normed_],
+      .x = call.x,
+      .stats = call.tensors[stats_],
+      .weight = weights(norm_weight_, call),
+      .d_residual = call.d_y,
+      .d_residual_sum = rms ? Tensor{} : vector_gradients_.of(project_bias_, call),
+      .norm = norm_});
 }
 
 void HalfBlock::backward_weight(const LayerCall& call) const {

@@ -25,6 +25,7 @@ class HalfBlock : public Layer {
     std::string project_name;
     std::int64_t expanded_width;
     std::int64_t mixed_width;
+    bool expand_has_bias;
   };
 
   HalfBlock(const LayerContext& context, std::int64_t block, const Design& design);
@@ -33,7 +34,7 @@ class HalfBlock : public Layer {
   virtual void expand_and_mix(const LayerCall& call) const = 0;
   // Writes mixed_ again, if that is marked cheap.
   virtual void mix_again(const LayerCall& /*call*/) const {}
-  // From d_y, writes d_expanded_ and the gradient of expand_bias_, which Llama lacks.
+  // From d_y, writes d_expanded_ and the gradient of expand_bias_, if there is one.
   virtual void backward_to_expanded(const LayerCall& call) const = 0;
 
   static Tensor weights(const Parameter& parameter, const LayerCall& call) {

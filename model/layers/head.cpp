@@ -21,7 +21,7 @@ class Head final : public Layer {
   Head(const LayerContext& context, const Layer& embedding)
       : Layer(LayerKind::head, "head"),
         vocab_(context.config.vocab),
-        norm_(norm_of(context.config)),
+        norm_(context.config.family->norm),
         epsilon_(context.config.norm_epsilon) {
     const ModelConfig& config = context.config;
     const MicrobatchShape& shape = context.shape;
@@ -35,7 +35,7 @@ class Head final : public Layer {
     }
     Bucket& norm = hold_new(context.buckets);
     norm_weight_ = norm.add_vector("ln_f.weight", config.hidden, 1);
-    if (!config.is_llama()) norm_bias_ = norm.add_vector("ln_f.bias", config.hidden, 0);
+    if (norm_ == Norm::layer) norm_bias_ = norm.add_vector("ln_f.bias", config.hidden, 0);
 
     const std::int64_t tokens = shape.tokens();
     stats_ = declare(Lifetime::f_to_b, DType::fp32, tokens, 2);

@@ -11,10 +11,6 @@ namespace stagecraft {
 
 inline constexpr float kWeightDeviation = 0.02F;  // GPT-2's
 
-inline Norm norm_of(const ModelConfig& config) {
-  return config.is_llama() ? Norm::rms : Norm::layer;
-}
-
 struct LayerContext {
   const ModelConfig& config;
   const MicrobatchShape& shape;

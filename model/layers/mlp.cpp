@@ -12,7 +12,8 @@ class Mlp : public HalfBlock {
                    .expand_name = "mlp.c_fc",
                    .project_name = "mlp.c_proj",
                    .expanded_width = context.config.mlp_expanded_width(),
-                   .mixed_width = context.config.mlp_width}) {
+                   .mixed_width = context.config.mlp_width,
+                   .expand_has_bias = context.config.family->other_biases}) {
     mark_cheap(mixed_);
   }
 };
@@ -55,7 +56,8 @@ class GatedMlp final : public Mlp {
   void expand_and_mix(const LayerCall& call) const override {
     call.ops.run(LinearForward{.out = call.tensors[expanded_],
                                .x = call.tensors[normed_],
-                               .weight = weights(expand_weight_, call)});
+                               .weight = weights(expand_weight_, call),
+                               .bias = weights(expand_bias_, call)});
     mix_again(call);
   }
 
@@ -70,6 +72,7 @@ class GatedMlp final : public Mlp {
     call.ops.run(SwiGluBackward{.d_gate_up = call.tensors[d_expanded_],
                                 .d_out = call.tensors[d_mixed_],
                                 .gate_up = call.tensors[expanded_]});
+    vector_gradients_.sum_columns(expand_bias_, call.tensors[d_expanded_], call);
   }
 
   int d_mixed_;
@@ -78,7 +81,8 @@ class GatedMlp final : public Mlp {
 }  // namespace
 
 std::unique_ptr<Layer> make_mlp(const LayerContext& context, std::int64_t block) {
-  if (context.config.is_llama()) return std::make_unique<GatedMlp>(context, block);
+  if (context.config.family->activation == Activation::swiglu)
+    return std::make_unique<GatedMlp>(context, block);
   return std::make_unique<GeluMlp>(context, block);
 }
 

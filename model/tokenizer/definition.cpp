@@ -1,11 +1,15 @@
 #include "model/tokenizer/definition.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
 #include <sstream>
+#include <stdexcept>
 
 #include "model/files/json_file.h"
+#include "model/files/text_file.h"
 #include "model/tokenizer/pattern.h"
 #include "model/tokenizer/splitter.h"
 
@@ -20,103 +24,53 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-// A value in a JSON file, which knows its name. One that is absent is null.
-struct Field {
-  const Json& value;
-  std::string name;
+constexpr const char* kRemedy =
+    "use a byte-level BPE tokenizer such as GPT-2's or Llama 3's, or make token files with another "
+    "tool";
 
-  Field operator[](const std::string& key) const {
-    static const Json kAbsent;
-    if (given() && !value.is_object()) refuse("an object");
-    return {value.contains(key) ? value[key] : kAbsent, name.empty() ? key : name + "." + key};
-  }
-  std::vector<Field> elements() const {
-    if (given() && !value.is_array()) refuse("a list");
-    std::vector<Field> fields;
-    for (const Json& element : value)
-      fields.push_back({element, fmt::format("{}[{}]", name, fields.size())});
-    return fields;
-  }
-  bool given() const { return !value.is_null(); }
-  bool flag(bool fallback = false) const {
-    if (given() && !value.is_boolean()) refuse("true or false");
-    return given() ? value.get<bool>() : fallback;
-  }
-  std::string text() const {
-    if (!value.is_string()) refuse("a string");
-    return value.get<std::string>();
-  }
-  std::int32_t id() const {
-    if (!value.is_number_unsigned() || value.get<std::uint64_t>() >= kMostTokens)
-      refuse(fmt::format("an id from 0 to {}", kMostTokens - 1));
-    return value.get<std::int32_t>();
-  }
-  void require_unset_or(const Json& harmless) const {
-    if (given() && value != harmless) refuse(harmless.dump());
-  }
-  [[noreturn]] void refuse(const std::string& rule) const {
-    throw std::invalid_argument(fmt::format("{} is {:.80}, but must be {}", name,
-                                            value.dump(-1, ' ', /*ensure_ascii=*/true), rule));
-  }
-};
-
-template <typename Use>
-void with_json(const Json& json, const fs::path& path, const Use& use) {
-  try {
-    use(Field{json, ""});
-  } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(fmt::format(
-        "in '{}', {}; use a byte-level BPE tokenizer such as GPT-2's or Llama 3's, or make token "
-        "files with another tool",
-        path.string(), error.what()));
-  }
-}
-
-template <typename Use>
-void with_file(const fs::path& path, const Use& use) {
-  with_json(read_json_object(path), path, use);
+std::int32_t token_id(const JsonField& field) {
+  return static_cast<std::int32_t>(field.whole(0, kMostTokens - 1));
 }
 
 // The members of a "Sequence", however nested, or else the part itself.
-void flatten(const Field& part, const char* members, std::vector<Field>& parts) {
+void flatten(const JsonField& part, const char* members, std::vector<JsonField>& parts) {
   if (!part.given()) return;
-  if (part["type"].value != "Sequence") return parts.push_back(part);
-  for (const Field& member : part[members].elements()) flatten(member, members, parts);
+  if (part["type"].json() != "Sequence") return parts.push_back(part);
+  for (const JsonField& member : part[members].elements()) flatten(member, members, parts);
 }
 
-std::vector<Field> parts_of(const Field& part, const char* members) {
-  std::vector<Field> parts;
+std::vector<JsonField> parts_of(const JsonField& part, const char* members) {
+  std::vector<JsonField> parts;
   flatten(part, members, parts);
   return parts;
 }
 
-void read_vocab(const Field& vocab, BpeDefinition& bpe) {
-  if (!vocab.value.is_object()) vocab.refuse("an object of tokens and their ids");
-  bpe.vocab.reserve(vocab.value.size());
-  for (const auto& [token, id] : vocab.value.items())
-    bpe.vocab.emplace_back(token, Field{id, "the id of " + token}.id());
+void read_vocab(const JsonField& vocab, BpeDefinition& bpe) {
+  if (!vocab.json().is_object()) vocab.refuse("an object of tokens and their ids");
+  bpe.vocab.reserve(vocab.json().size());
+  for (const auto& [token, id] : vocab.members()) bpe.vocab.emplace_back(token, token_id(id));
 }
 
-// From "left right".
+// Adds the merge that is written "left right". Returns false for a line of another form.
 bool add_merge(const std::string& line, BpeDefinition& bpe) {
   if (std::ranges::count(line, ' ') != 1) return false;
   bpe.merges.emplace_back(line.substr(0, line.find(' ')), line.substr(line.find(' ') + 1));
   return true;
 }
 
-void read_model(const Field& model, BpeDefinition& bpe) {
+void read_model(const JsonField& model, BpeDefinition& bpe) {
   model["type"].require_unset_or("BPE");
   model["byte_fallback"].require_unset_or(false);
   model["dropout"].require_unset_or(0);
   model["continuing_subword_prefix"].require_unset_or("");
   model["end_of_word_suffix"].require_unset_or("");
   if (model["unk_token"].given()) bpe.unknown = model["unk_token"].text();
-  bpe.fuse_unknown = model["fuse_unk"].flag();
-  bpe.ignore_merges = model["ignore_merges"].flag();
+  bpe.fuse_unknown = model["fuse_unk"].flag_or(false);
+  bpe.ignore_merges = model["ignore_merges"].flag_or(false);
   read_vocab(model["vocab"], bpe);
   if (!model["merges"].given()) model["merges"].refuse("a list");
-  for (const Field& merge : model["merges"].elements()) {
-    const Json& pair = merge.value;
+  for (const JsonField& merge : model["merges"].elements()) {
+    const Json& pair = merge.json();
     if (pair.is_array() && pair.size() == 2 && pair[0].is_string() && pair[1].is_string()) {
       bpe.merges.emplace_back(pair[0].get<std::string>(), pair[1].get<std::string>());
     } else if (!pair.is_string() || !add_merge(merge.text(), bpe)) {
@@ -125,41 +79,41 @@ void read_model(const Field& model, BpeDefinition& bpe) {
   }
 }
 
-AddedToken added_token(const Field& token, std::optional<std::int32_t> id) {
-  if (token.value.is_string()) return {.content = token.text(), .id = id};
+AddedToken added_token(const JsonField& token, std::optional<std::int32_t> id) {
+  if (token.json().is_string()) return {.content = token.text(), .id = id};
   token["single_word"].require_unset_or(false);
   return {.content = token["content"].text(),
           .id = id,
-          .strips_left = token["lstrip"].flag(),
-          .strips_right = token["rstrip"].flag(),
-          .normalized = token["normalized"].flag(!token["special"].flag())};
+          .strips_left = token["lstrip"].flag_or(false),
+          .strips_right = token["rstrip"].flag_or(false),
+          .normalized = token["normalized"].flag_or(!token["special"].flag_or(false))};
 }
 
-SplitStep split_step(const Field& split) {
-  const Field literal = split["pattern"]["String"];
+SplitStep split_step(const JsonField& split) {
+  const JsonField literal = split["pattern"]["String"];
   SplitStep step{literal.given() ? literal_pattern(literal.text())
                                  : split["pattern"]["Regex"].text()};
-  if (split["behavior"].value == "Removed") {
-    (split["invert"].flag() ? step.keeps_gaps : step.keeps_matches) = false;
-  } else if (split["behavior"].value != "Isolated") {
+  if (split["behavior"].json() == "Removed") {
+    (split["invert"].flag_or(false) ? step.keeps_gaps : step.keeps_matches) = false;
+  } else if (split["behavior"].json() != "Isolated") {
     split["behavior"].refuse("Isolated or Removed");
   }
   return step;
 }
 
-std::vector<SplitStep> read_steps(const Field& pre_tokenizer) {
+std::vector<SplitStep> read_steps(const JsonField& pre_tokenizer) {
   std::vector<SplitStep> steps;
   bool has_bytes = false;
-  for (const Field& part : parts_of(pre_tokenizer, "pretokenizers")) {
-    const Field type = part["type"];
+  for (const JsonField& part : parts_of(pre_tokenizer, "pretokenizers")) {
+    const JsonField type = part["type"];
     if (has_bytes) type.refuse("before ByteLevel");
-    if (type.value == "ByteLevel") {
+    if (type.json() == "ByteLevel") {
       has_bytes = true;
-      steps.push_back({.pattern = part["use_regex"].flag(true) ? kGpt2Pattern : "",
-                       .adds_space = part["add_prefix_space"].flag()});
-    } else if (type.value == "Digits") {
-      steps.push_back({part["individual_digits"].flag() ? kDigitPattern : kDigitsPattern});
-    } else if (type.value == "Split") {
+      steps.push_back({.pattern = part["use_regex"].flag_or(true) ? kGpt2Pattern : "",
+                       .adds_space = part["add_prefix_space"].flag_or(false)});
+    } else if (type.json() == "Digits") {
+      steps.push_back({part["individual_digits"].flag_or(false) ? kDigitPattern : kDigitsPattern});
+    } else if (type.json() == "Split") {
       steps.push_back(split_step(part));
     } else {
       type.refuse("ByteLevel, Split or Digits");
@@ -169,37 +123,38 @@ std::vector<SplitStep> read_steps(const Field& pre_tokenizer) {
   return steps;
 }
 
-void read_template(const Field& processor, Definition& definition) {
+void read_template(const JsonField& processor, Definition& definition) {
   std::vector<std::int32_t> before;
   int texts = 0;
-  for (const Field& item : processor["single"].elements()) {
+  for (const JsonField& item : processor["single"].elements()) {
     if (item["Sequence"].given()) {
       ++texts;
       continue;
     }
-    const Field token = processor["special_tokens"][item["SpecialToken"]["id"].text()];
-    for (const Field& id : token["ids"].elements())
-      (texts == 0 ? before : definition.suffix).push_back(id.id());
+    const JsonField token = processor["special_tokens"][item["SpecialToken"]["id"].text()];
+    for (const JsonField& id : token["ids"].elements())
+      (texts == 0 ? before : definition.suffix).push_back(token_id(id));
   }
   if (texts != 1) processor["single"].refuse("a template with the text in it once");
   definition.prefix.insert(definition.prefix.begin(), before.begin(), before.end());
 }
 
-// Its truncation and padding shape batches, and transformers too applies them only when asked to.
-void read_tokenizer_json(const Field& root, Definition& definition) {
+// The file's truncation and padding are ignored. They shape batches, and transformers too applies
+// them only when asked to.
+void read_tokenizer_json(const JsonField& root, Definition& definition) {
   read_model(root["model"], definition.bpe);
-  for (const Field& part : parts_of(root["normalizer"], "normalizers"))
+  for (const JsonField& part : parts_of(root["normalizer"], "normalizers"))
     part["type"].refuse("absent, since text is not normalised");
   definition.steps = read_steps(root["pre_tokenizer"]);
-  definition.is_bare_byte_level = root["pre_tokenizer"]["type"].value == "ByteLevel";
-  for (const Field& part : parts_of(root["decoder"], "decoders"))
+  definition.is_bare_byte_level = root["pre_tokenizer"]["type"].json() == "ByteLevel";
+  for (const JsonField& part : parts_of(root["decoder"], "decoders"))
     part["type"].require_unset_or("ByteLevel");
-  for (const Field& token : root["added_tokens"].elements())
-    definition.added.push_back(added_token(token, token["id"].id()));
-  for (const Field& part : parts_of(root["post_processor"], "processors")) {
-    if (part["type"].value == "TemplateProcessing") {
+  for (const JsonField& token : root["added_tokens"].elements())
+    definition.added.push_back(added_token(token, token_id(token["id"])));
+  for (const JsonField& part : parts_of(root["post_processor"], "processors")) {
+    if (part["type"].json() == "TemplateProcessing") {
       read_template(part, definition);
-    } else if (part["type"].value != "ByteLevel") {
+    } else if (part["type"].json() != "ByteLevel") {
       part["type"].refuse("ByteLevel or TemplateProcessing");
     }
   }
@@ -218,7 +173,7 @@ void read_merges_txt(const fs::path& path, BpeDefinition& bpe) {
 }
 
 void read_pair(const fs::path& folder, Definition& definition) {
-  with_file(folder / "vocab.json", [&](const Field& root) { read_vocab(root, definition.bpe); });
+  read_vocab(JsonField::read_file(folder / "vocab.json", kRemedy), definition.bpe);
   read_merges_txt(folder / "merges.txt", definition.bpe);
   definition.steps = {{kGpt2Pattern}};
 }
@@ -230,11 +185,12 @@ bool has_added(const Definition& definition, const std::string& content) {
   return std::ranges::count(definition.added, content, &AddedToken::content) > 0;
 }
 
-// In transformers' order, which decides the ids of those that are new.
-void read_special_tokens(const Field& settings, Definition& definition) {
-  const auto add = [&](const Field& token) {
+// Adds the special tokens in transformers' order, which decides the ids of the new ones.
+void read_special_tokens(const JsonField& settings, Definition& definition) {
+  const auto add = [&](const JsonField& token) {
     definition.added.push_back(added_token(token, std::nullopt));
-    definition.added.back().normalized = token.value.is_object() && token["normalized"].flag();
+    definition.added.back().normalized =
+        token.json().is_object() && token["normalized"].flag_or(false);
     return definition.added.back().content;
   };
   for (const std::string key : kRoles) {
@@ -243,29 +199,38 @@ void read_special_tokens(const Field& settings, Definition& definition) {
     if (key == "bos_token") definition.begin_token = content;
     if (key == "eos_token") definition.end_token = content;
   }
-  for (const Field& token : settings["additional_special_tokens"].elements()) add(token);
-  const Field extra = settings["extra_special_tokens"];  // a list, or an object by role
-  for (const Json& token : extra.value) add({token, extra.name});
+  for (const JsonField& token : settings["additional_special_tokens"].elements()) add(token);
+  const JsonField extra = settings["extra_special_tokens"];  // a list, or an object by role
+  if (extra.json().is_object()) {
+    for (const auto& [role, token] : extra.members()) add(token);
+  } else if (extra.json().is_string()) {
+    add(extra);
+  } else {
+    for (const JsonField& token : extra.elements()) add(token);
+  }
 
-  for (const auto& [key, token] : settings.value.items()) {
+  for (const auto& [key, token] : settings.json().items()) {
     if (!key.ends_with("_token") || !token.is_string() || has_added(definition, token)) continue;
     definition.notices.push_back(fmt::format(
         "{:.40} is no added token, and is read as plain text; transformers 5 adds it", key));
   }
 }
 
-// These take the place of tokenizer.json's entries for the same tokens.
-void read_tokens_by_id(const Field& by_id, Definition& definition) {
+// The tokens of added_tokens_decoder override tokenizer.json's entries for the same tokens.
+void read_tokens_by_id(const JsonField& by_id, Definition& definition) {
   std::vector<AddedToken> tokens;
-  for (const auto& [key, token] : by_id.value.items()) {
+  for (const auto& [key, token] : by_id.members()) {
     const Json id = Json::parse(key, nullptr, /*allow_exceptions=*/false);
-    tokens.push_back(added_token(by_id[key], Field{id, by_id[key].name}.id()));
+    if (!id.is_number_unsigned() || id >= kMostTokens)
+      token.refuse(fmt::format("listed under an id from 0 to {}", kMostTokens - 1));
+    tokens.push_back(added_token(token, id.get<std::int32_t>()));
   }
   definition.added.insert(definition.added.begin(), tokens.begin(), tokens.end());
 }
 
-// Beside tokenizer.json, whose own settings these may contradict. docs/data.md has the cases.
-void reconcile_settings(const Field& settings, Definition& definition) {
+// Applies tokenizer_config.json where there is a tokenizer.json, which it may contradict.
+// docs/data.md has the cases.
+void reconcile_settings(const JsonField& settings, Definition& definition) {
   const auto note = [&](const std::string& text) { definition.notices.push_back(text); };
   const std::string kind =
       settings["tokenizer_class"].given() ? settings["tokenizer_class"].text() : "";
@@ -280,9 +245,10 @@ void reconcile_settings(const Field& settings, Definition& definition) {
         kind));
   }
 
-  const Field space = settings["add_prefix_space"];
-  if (space.flag() != last.adds_space) {
-    if (definition.is_bare_byte_level && (space.given() || is_gpt2)) last.adds_space = space.flag();
+  const JsonField space = settings["add_prefix_space"];
+  if (space.flag_or(false) != last.adds_space) {
+    if (definition.is_bare_byte_level && (space.given() || is_gpt2))
+      last.adds_space = space.flag_or(false);
     if (!is_gpt2 || !definition.is_bare_byte_level) {
       note(
           fmt::format("tokenizer.json and tokenizer_config.json disagree on add_prefix_space, "
@@ -292,23 +258,23 @@ void reconcile_settings(const Field& settings, Definition& definition) {
   }
   for (const auto& [key, ids] : {std::pair("add_bos_token", &definition.prefix),
                                  std::pair("add_eos_token", &definition.suffix)}) {
-    if (settings[key].flag(!ids->empty()) == !ids->empty()) continue;
+    if (settings[key].flag_or(!ids->empty()) == !ids->empty()) continue;
     note(fmt::format("{} is {}, but tokenizer.json's post_processor says otherwise and is followed",
-                     key, settings[key].flag()));
+                     key, settings[key].flag_or(false)));
   }
 }
 
-// Beside vocab.json, they say what tokenizer.json would.
-void read_pair_settings(const Field& settings, Definition& definition) {
-  if (const Field kind = settings["tokenizer_class"]; kind.value != "GPT2TokenizerFast")
+// Applies tokenizer_config.json to a pair of vocab.json and merges.txt, which has no settings.
+void read_pair_settings(const JsonField& settings, Definition& definition) {
+  if (const JsonField kind = settings["tokenizer_class"]; kind.json() != "GPT2TokenizerFast")
     kind.require_unset_or("GPT2Tokenizer");
-  definition.steps[0].adds_space = settings["add_prefix_space"].flag();
-  definition.adds_begin = settings["add_bos_token"].flag();
-  definition.adds_end = settings["add_eos_token"].flag();
+  definition.steps[0].adds_space = settings["add_prefix_space"].flag_or(false);
+  definition.adds_begin = settings["add_bos_token"].flag_or(false);
+  definition.adds_end = settings["add_eos_token"].flag_or(false);
 }
 
-// As in transformers, the two older files count only where tokenizer_config.json does not list the
-// added tokens, and special_tokens_map.json then overrides it.
+// As in transformers, special_tokens_map.json and added_tokens.json count only where
+// tokenizer_config.json does not list the added tokens. The first then overrides that file.
 void read_settings(const fs::path& folder, bool is_pair, Definition& definition) {
   fs::path path = folder / "tokenizer_config.json";
   const bool has_config = is_there(path);
@@ -331,26 +297,24 @@ void read_settings(const fs::path& folder, bool is_pair, Definition& definition)
       return std::find(more.begin(), more.end(), token) != more.end() ||
              std::ranges::any_of(kRoles, [&](const char* key) { return json[key] == token; });
     };
-    with_file(folder / "added_tokens.json", [&](const Field& root) {
-      for (const auto& [token, id] : root.value.items())
-        definition.added.push_back(
-            {.content = token, .id = root[token].id(), .normalized = !is_special(token)});
-    });
+    for (const auto& [token, id] :
+         JsonField::read_file(folder / "added_tokens.json", kRemedy).members())
+      definition.added.push_back(
+          {.content = token, .id = token_id(id), .normalized = !is_special(token)});
   }
-  with_json(json, path, [&](const Field& settings) {
-    settings["split_special_tokens"].require_unset_or(false);
-    settings["fast_tokenizer_files"].require_unset_or(Json::array());
-    settings["fix_mistral_regex"].require_unset_or(false);
-    read_tokens_by_id(settings["added_tokens_decoder"], definition);
-    read_special_tokens(settings, definition);
-    if (is_pair) {
-      read_pair_settings(settings, definition);
-    } else if (has_config) {
-      reconcile_settings(settings, definition);
-    }
-    if (settings["auto_map"].given())
-      definition.notices.emplace_back("the custom code that auto_map names is ignored");
-  });
+  const JsonField settings(std::move(json), path, kRemedy);
+  settings["split_special_tokens"].require_unset_or(false);
+  settings["fast_tokenizer_files"].require_unset_or(Json::array());
+  settings["fix_mistral_regex"].require_unset_or(false);
+  read_tokens_by_id(settings["added_tokens_decoder"], definition);
+  read_special_tokens(settings, definition);
+  if (is_pair) {
+    read_pair_settings(settings, definition);
+  } else if (has_config) {
+    reconcile_settings(settings, definition);
+  }
+  if (settings["auto_map"].given())
+    definition.notices.emplace_back("the custom code that auto_map names is ignored");
 }
 
 void add_default_token(Definition& definition) {
@@ -380,8 +344,8 @@ Definition read_definition(const std::string& path) {
   if (is_pair) {
     read_pair(folder, definition);
   } else {
-    with_file(is_folder ? folder / "tokenizer.json" : fs::path(path),
-              [&](const Field& root) { read_tokenizer_json(root, definition); });
+    const fs::path file = is_folder ? folder / "tokenizer.json" : fs::path(path);
+    read_tokenizer_json(JsonField::read_file(file, kRemedy), definition);
   }
   read_settings(folder, is_pair, definition);
   if (is_pair) add_default_token(definition);

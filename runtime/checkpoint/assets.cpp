@@ -31,11 +31,11 @@ constexpr std::array kTokenizerFiles = {
     "chat_template.json"};
 constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 
-// Every rank holds the companions in memory, and every checkpoint has a copy.
+// Every rank holds the assets in memory, and every checkpoint has a copy.
 constexpr std::int64_t kMostOtherBytes = std::int64_t{128} << 20;
 constexpr std::size_t kMostFiles = 1000;
 
-bool is_tokenizers(std::string_view path) {
+bool belongs_to_tokenizer(std::string_view path) {
   return std::ranges::count(kTokenizerFiles, path) > 0 || path.starts_with(kTemplatesFolder);
 }
 
@@ -70,7 +70,7 @@ std::string stored_name(std::string_view path) {
   });
 }
 
-// Empty if the file can be a companion.
+// Empty if the file can be kept as an asset. `room` is in bytes, and `kept` counts files.
 std::string why_left_out(const fs::path& file, const std::string& path, std::int64_t room,
                          std::size_t kept) {
   if (is_asset(path)) return "";
@@ -118,7 +118,8 @@ Listing list_folder(const fs::path& folder) {
   return listing;
 }
 
-// By their paths in a model's folder, with the place of each on the disk.
+// Maps each asset's path in a model's folder to its place on the disk, which differs in a
+// checkpoint.
 std::map<std::string, fs::path> files_of(const fs::path& folder) {
   std::map<std::string, fs::path> files;
   if (exists(folder / "rank-00000.safetensors") && exists(folder / kManifestName)) {
@@ -147,14 +148,14 @@ Assets read_assets(const std::string& folder, const std::string& tokenizer) {
   std::map<std::string, fs::path> files;
   if (!folder.empty()) files = files_of(folder);
   if (!folder.empty() && (!tokenizer.empty() || !tokenizer_files(folder).empty()))
-    std::erase_if(files, [](const auto& file) { return is_tokenizers(file.first); });
+    std::erase_if(files, [](const auto& file) { return belongs_to_tokenizer(file.first); });
   if (!tokenizer.empty()) {
     for (const std::string& path : tokenizer_files(tokenizer))
       files[path == tokenizer ? "tokenizer.json" : fs::path(path).filename()] = path;
   }
   if (fs::is_directory(tokenizer)) {
     for (const auto& [path, place] : files_of(tokenizer)) {
-      if (is_tokenizers(path)) files[path] = place;
+      if (belongs_to_tokenizer(path)) files[path] = place;
     }
   }
   Assets assets;

@@ -22,8 +22,8 @@ using Shard = std::vector<const Parameter*>;
 std::vector<Shard> shards_of(const Model& model, const ExportFormat& format) {
   std::vector<Shard> shards;
   std::int64_t room = 0;
-  for (const Bucket& group : model.buckets()) {
-    for (const Parameter& parameter : group.parameters()) {
+  for (const Bucket& bucket : model.buckets()) {
+    for (const Parameter& parameter : bucket.parameters()) {
       const std::int64_t bytes = parameter.size() * size_of(format.dtype);
       if (bytes > room) {
         shards.emplace_back();
@@ -63,12 +63,14 @@ std::vector<PlannedTensor> write_shard(const fs::path& path, const Shard& shard,
   }
   const Descriptor file(path, O_WRONLY | O_CREAT | O_TRUNC);
   file.write(safetensors_header(tensors, dtype));
-  for (const Parameter* parameter : shard) {  // whose parts follow one another
+  for (const Parameter* parameter : shard) {
     std::vector<float> values(parameter->size());
     weights.read(*parameter, values);
-    if (folder_tensors(config, *parameter)[0].transposed) {
-      const std::vector<float> ours = values;
-      transpose(ours.data(), parameter->rows, parameter->cols, values.data());
+    for (const FolderTensor& part : folder_tensors(config, *parameter)) {
+      if (!part.transposed) continue;
+      float* start = &values[part.first];
+      const std::vector<float> ours(start, start + part.size);
+      transpose(ours.data(), part.shape[1], part.shape[0], start);
     }
     std::vector<std::uint16_t> rounded(dtype == DType::bf16 ? values.size() : 0);
     std::transform(values.begin(), values.begin() + std::ssize(rounded), rounded.begin(), to_bf16);

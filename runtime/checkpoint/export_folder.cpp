@@ -9,7 +9,6 @@
 #include "model/files/hugging_face.h"
 #include "model/files/json_file.h"
 #include "model/files/mapped_file.h"
-#include "model/files/text_file.h"
 #include "runtime/checkpoint/durable_file.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/step_folders.h"
@@ -36,12 +35,12 @@ std::string checksum_of_file(const fs::path& path) {
   return is_regular_file(path) ? checksum_of(MappedFile(path).bytes()) : "";
 }
 
-// Either makes a reader take the weights that it names.
+// transformers looks for these two names to find a folder's weights.
 bool chooses_weights(const std::string& name) {
   return name == kFolderWeightsName || name == kFolderIndexName;
 }
 
-// Of the files in an export whose record is empty, those that every such export wrote.
+// Release 0.1.0 left an empty record. These are the files that each of its exports wrote.
 bool is_always_exported(const std::string& name) {
   return name == kFolderConfigName || chooses_weights(name) ||
          fnmatch("model-[0-9]*[0-9]-of-[0-9]*[0-9].safetensors", name.c_str(), 0) == 0;
@@ -96,18 +95,17 @@ void ExportFolder::read_record() {
     return;
   }
   try {
-    const Json json = parse_json_object(read_text_file(path), path);
-    if (json.at("format") == kFormat && json.at("version") == kVersion) {
-      for (const Json& file : json.at("files")) {
-        const std::string name = file.at("name");
-        if (stays_inside(name)) earlier_.emplace(name, file.at("checksum"));
-      }
-      return;
+    const JsonField record = JsonField::read_file(path, /*remedy=*/"");
+    record["format"].one_of({kFormat});
+    record["version"].one_of({kVersion});
+    for (const JsonField& file : record["files"].elements()) {
+      const std::string name = file["name"].text();
+      if (stays_inside(name)) earlier_.emplace(name, file["checksum"].text());
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): refused below
+  } catch (const std::invalid_argument&) {
+    refuse(
+        fmt::format("whose {} is damaged or of a later version; choose a new folder", kRecordName));
   }
-  refuse(
-      fmt::format("whose {} is damaged or of a later version; choose a new folder", kRecordName));
 }
 
 void ExportFolder::write_record(const Record& record) const {

@@ -20,17 +20,17 @@ struct ExportedFiles {
 class ExportFolder {
  public:
   // Makes the folder, and a draft in it. Throws std::invalid_argument if it cannot be written, or
-  // if a file that no export wrote is in the way of the companions or of the weights' files.
+  // if a file that no export wrote is in the way of the assets or of the weights' files.
   ExportFolder(std::filesystem::path folder, const Assets& assets,
                const std::vector<std::string>& weight_files);
   ExportFolder(const ExportFolder&) = delete;
   ExportFolder& operator=(const ExportFolder&) = delete;
-  // Removes the draft, and the folder too if it was made for nothing.
+  // Removes the draft, and the folder too if the constructor made it and it is still empty.
   ~ExportFolder();
 
   // Where to write all the files.
   std::filesystem::path draft() const;
-  // Puts them in place of the last export's.
+  // Moves the draft's files into the folder, in place of the last export's.
   ExportedFiles publish() const;
 
  private:
@@ -42,10 +42,10 @@ class ExportFolder {
   [[noreturn]] void refuse(const std::string& why) const;
 
   std::filesystem::path folder_;
-  bool made_ = false;
-  Record earlier_;
+  bool made_ = false;              // whether the constructor made the folder
+  Record earlier_;                 // the files of the last export
   bool unlisted_ = false;          // the last export was by release 0.1.0, whose record is empty
-  std::set<std::string> written_;  // the names that this export takes
+  std::set<std::string> written_;  // the files that this export writes
   std::set<std::string> left_;     // the user's files that already hold what it would write
 };
 

@@ -1,10 +1,14 @@
 #include "runtime/checkpoint/exported_files.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <optional>
 
 #include "model/files/generation_config.h"
 #include "model/files/hugging_face.h"
 #include "model/files/json_file.h"
+#include "model/files/text_file.h"
 #include "model/tokenizer/tokenizer.h"
 
 namespace stagecraft {
@@ -15,52 +19,6 @@ using Json = nlohmann::json;
 constexpr const char* kTokenizerName = "tokenizer.json";
 constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
 constexpr const char* kGenericClass = "PreTrainedTokenizerFast";  // follows tokenizer.json
-
-// As it was written, and not as the nearest double: 1e-05.
-double shortest(float value) { return std::stod(fmt::format("{}", value)); }
-
-Json gpt2_config(const ModelConfig& config) {
-  return {{"model_type", "gpt2"},
-          {"n_layer", config.blocks},
-          {"n_embd", config.hidden},
-          {"n_head", config.heads},
-          {"n_inner", config.mlp_width},
-          {"n_positions", config.positions},
-          {"vocab_size", config.vocab},
-          {"layer_norm_epsilon", shortest(config.norm_epsilon)},
-          {"activation_function", "gelu_new"},
-          {"attn_pdrop", 0.0},
-          {"embd_pdrop", 0.0},
-          {"resid_pdrop", 0.0}};
-}
-
-// In the spelling of transformers 4, which version 5 and most other programs read too.
-Json rope_scaling(const Rope& rope) {
-  if (rope.factor == 1) return nullptr;
-  if (rope.original_positions == 0) return {{"rope_type", "linear"}, {"factor", rope.factor}};
-  return {{"rope_type", "llama3"},
-          {"factor", rope.factor},
-          {"low_freq_factor", rope.low_turns},
-          {"high_freq_factor", rope.high_turns},
-          {"original_max_position_embeddings", rope.original_positions}};
-}
-
-Json llama_config(const ModelConfig& config) {
-  return {{"model_type", "llama"},
-          {"num_hidden_layers", config.blocks},
-          {"hidden_size", config.hidden},
-          {"num_attention_heads", config.heads},
-          {"num_key_value_heads", config.kv_heads()},
-          {"head_dim", config.head_size()},
-          {"intermediate_size", config.mlp_width},
-          {"max_position_embeddings", config.positions},
-          {"vocab_size", config.vocab},
-          {"rms_norm_eps", shortest(config.norm_epsilon)},
-          {"hidden_act", "silu"},
-          {"rope_theta", config.rope.theta},
-          {"rope_scaling", rope_scaling(config.rope)},
-          {"pad_token_id", config.padding_token < 0 ? Json() : Json(config.padding_token)}};
-}
 
 // Files that give transformers a tokenizer whose tokens are the bytes of UTF-8.
 Assets byte_tokenizer() {
@@ -105,7 +63,7 @@ void edit(Assets& assets, const char* name, const Change& change) {
 // Null if the object lacks it, or is no object.
 Json field(const Json& json, const char* key) { return json.contains(key) ? json[key] : Json(); }
 
-// Version 4 fails on these two spellings of version 5.
+// transformers 4 fails on these two spellings of transformers 5.
 void respell_for_version_4(Json& settings) {
   if (field(settings, "tokenizer_class") == "TokenizersBackend")
     settings["tokenizer_class"] = kGenericClass;
@@ -119,8 +77,9 @@ void respell_for_version_4(Json& settings) {
   }
 }
 
-// Each version lets a model's own tokenizer class override other parts of tokenizer.json, and they
-// take add_prefix_space from different files. Afterwards both tokenize as `tokenizer` does.
+// Edits the settings so that transformers 4 and 5 both tokenize as `tokenizer` does. Left alone,
+// each lets a model's tokenizer class override different parts of tokenizer.json, and they take
+// add_prefix_space from different files.
 void pin_tokenizer(Assets& assets, const Tokenizer& tokenizer, const ModelConfig& config) {
   Json definition = parsed(assets, kTokenizerName);
   Json& pre_tokenizer = definition["pre_tokenizer"];
@@ -141,7 +100,8 @@ void pin_tokenizer(Assets& assets, const Tokenizer& tokenizer, const ModelConfig
         assets[kTokenizerName] = definition.dump() + '\n';
       }
     }
-    const bool is_gpt2 = names_gpt2 || (kind.is_null() && !config.is_llama());
+    const bool is_gpt2 =
+        names_gpt2 || (kind.is_null() && config.family->model_types[0].gpt2_tokenizer);
     if (kind == kGenericClass || (is_gpt2 && fits_gpt2)) return;
     settings["tokenizer_class"] = kGenericClass;
     for (const auto& [key, id] : {std::pair("bos_token", tokenizer.begin_of_text()),
@@ -151,7 +111,8 @@ void pin_tokenizer(Assets& assets, const Tokenizer& tokenizer, const ModelConfig
   });
 }
 
-// Training ends records with the tokenizer's token, whichever the model's settings named.
+// Training ends each record with the tokenizer's end token, so generation must stop there too,
+// whichever end tokens the model's settings named.
 void add_end_token(Assets& assets, std::int32_t token) {
   for (const char* name : {kFolderConfigName, kGenerationConfigName}) {
     if (!assets.contains(name)) continue;
@@ -167,7 +128,8 @@ void add_end_token(Assets& assets, std::int32_t token) {
   }
 }
 
-// So that the export has the defaults that its checkpoint has.
+// Stores the default --seq and the trained context, so that the export has its checkpoint's
+// defaults.
 void record_lengths(Json& config, const SavedModel& saved) {
   config.erase(kUsualSeqField);
   config.erase(kContextField);
@@ -176,7 +138,7 @@ void record_lengths(Json& config, const SavedModel& saved) {
   if (saved.context != saved.config.positions) config[kContextField] = saved.context;
 }
 
-// Nothing for one of another kind, whose files are exported as they came.
+// Empty for a kind of tokenizer that we cannot read. Its files are exported as they came.
 std::optional<Tokenizer> readable_tokenizer(const std::string& path) {
   try {
     return Tokenizer(path);
@@ -204,35 +166,6 @@ Assets exported_assets(const SavedModel& saved, const std::string& tokenizer) {
   edit(assets, kTokenizerConfigName, respell_for_version_4);
   if (own && assets.contains(kTokenizerName)) pin_tokenizer(assets, *own, saved.config);
   return assets;
-}
-
-std::string new_config(const ModelConfig& config, std::optional<std::int32_t> begin_of_text,
-                       std::optional<std::int32_t> end_of_text) {
-  Json json = config.is_llama() ? llama_config(config) : gpt2_config(config);
-  json["bos_token_id"] = begin_of_text ? Json(*begin_of_text) : Json();
-  json["eos_token_id"] = end_of_text ? Json(*end_of_text) : Json();
-  return json.dump();
-}
-
-std::string exported_config(const std::string& original, const ModelConfig& config, DType dtype) {
-  Json json = parse_json_object(original, kFolderConfigName);
-  const char* llama = json["model_type"] == "mistral" ? "MistralForCausalLM" : "LlamaForCausalLM";
-  json["architectures"] = Json::array({config.is_llama() ? llama : "GPT2LMHeadModel"});
-  json["tie_word_embeddings"] = config.tied;
-  json["torch_dtype"] = json["dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
-  json.erase("auto_map");  // the weights were trained without its code
-  json.erase("transformers_weights");
-  if (config.is_llama()) {
-    json["rope_theta"] = config.rope.theta;
-    json["rope_scaling"] = rope_scaling(config.rope);
-  }
-  if (config.is_llama() && json.contains("rope_parameters")) {
-    Json& rope = json["rope_parameters"];
-    rope = rope_scaling(config.rope);
-    if (rope.is_null()) rope["rope_type"] = "default";
-    rope["rope_theta"] = config.rope.theta;
-  }
-  return json.dump(2) + '\n';
 }
 
 }  // namespace stagecraft

@@ -1,41 +1,79 @@
 #include "runtime/checkpoint/manifest.h"
 
+#include <fmt/core.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "model/files/json_file.h"
-
+#include "model/files/json_record.h"
 #include "runtime/checkpoint/percent_encoding.h"
 
 namespace stagecraft {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, samples)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Piece, tensor, first, count, checksums)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardFile, name, bytes, header_checksum, pieces)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFlags, flags, relative_paths, first_weights, ranks)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossTrend, baseline, mean, best_mean, steps,
-                                   steps_above_baseline, steps_skipped, healthy, diverged)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunHistory, trend, healthy_step, timed_steps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, progress, settings, files, assets, byte_tokens, run,
-                                   history)
+// The keys below are the file format. They stay as they are when a member is renamed.
+
+void each_field(auto& field, Progress& progress) {
+  field("step", progress.step);
+  field("updates", progress.updates);
+  field("samples", progress.samples);
+}
+
+void each_field(auto& field, Piece& piece) {
+  field("tensor", piece.tensor);
+  field("first", piece.first);
+  field("count", piece.count);
+  field("checksums", piece.checksums);
+}
+
+void each_field(auto& field, ShardFile& file) {
+  field("name", file.name);
+  field("bytes", file.bytes);
+  field("header_checksum", file.header_checksum);
+  field("pieces", file.pieces);
+}
+
+void each_field(auto& field, StoredFlags& run) {
+  field("flags", run.flags);
+  field("relative_paths", run.relative_paths);
+  field("first_weights", run.first_weights);
+  field("ranks", run.ranks);
+}
+
+void each_field(auto& field, LossTrend& trend) {
+  field("baseline", trend.baseline);
+  field("mean", trend.mean);
+  field("best_mean", trend.best_mean);
+  field("steps", trend.steps);
+  field("steps_above_baseline", trend.steps_above_baseline);
+  field("steps_skipped", trend.steps_skipped);
+  field("healthy", trend.healthy);
+  field("diverged", trend.diverged);
+}
+
+void each_field(auto& field, RunHistory& history) {
+  field("trend", history.trend);
+  field("healthy_step", history.healthy_step);
+  field("timed_steps", history.timed_steps);
+}
+
+void each_field(auto& field, Manifest& manifest) {
+  field("progress", manifest.progress);
+  field("settings", manifest.settings);
+  field("files", manifest.files);
+  field("companions", manifest.assets);
+  field("byte_tokens", manifest.byte_tokens);
+  field("run", manifest.run);
+  field("history", manifest.history);
+}
 
 namespace {
 
 constexpr const char* kFormat = "stagecraft-checkpoint";
 constexpr std::size_t kLargest = std::size_t{256} << 20;
-constexpr std::uint64_t kLargestCount = std::uint64_t{1} << 56;  // so that sums of a few still fit
 
-// These are stored as text, since a manifest's numbers are all counts.
+// The trend's losses are stored as strings, since a manifest's numbers are all counts.
 constexpr std::array kLosses = {"baseline", "mean", "best_mean"};
-
-// A checksum rules out accidents, but not a manifest that another program wrote.
-bool has_only_counts(const nlohmann::json& json) {
-  if (json.is_structured()) return std::all_of(json.begin(), json.end(), has_only_counts);
-  return !json.is_number() ||
-         (json.is_number_unsigned() && json.get<std::uint64_t>() <= kLargestCount);
-}
 
 // A path is any bytes, but JSON holds only Unicode. So words are percent-encoded, as in a URL.
 std::string as_ascii(std::string_view word) {
@@ -49,7 +87,8 @@ StoredFlags recoded(StoredFlags run, std::string (*recode)(std::string_view)) {
   return run;
 }
 
-Manifest with_pieces_checked(Manifest manifest, const std::string& path) {
+// A checksum rules out accidents, but not a manifest that another program wrote.
+void check_pieces(const Manifest& manifest, const std::string& path) {
   for (const ShardFile& file : manifest.files) {
     std::int64_t room = file.bytes / static_cast<std::int64_t>(sizeof(float));
     for (const Piece& piece : file.pieces) {
@@ -59,7 +98,6 @@ Manifest with_pieces_checked(Manifest manifest, const std::string& path) {
           fmt::format("'{}' lists more elements than fit in {}", path, file.name));
     }
   }
-  return manifest;
 }
 
 // Throws DamagedCheckpoint unless the text is a JSON object whose checksum fits its other fields.
@@ -89,8 +127,8 @@ std::string checksum_of(std::string_view bytes) {
 }
 
 std::string to_text(const Manifest& manifest) {
-  nlohmann::json json = manifest;
-  json["run"] = recoded(manifest.run, as_ascii);
+  nlohmann::json json = record_json(manifest);
+  json["run"] = record_json(recoded(manifest.run, as_ascii));
   nlohmann::json& trend = json["history"]["trend"];
   for (const char* loss : kLosses) trend[loss] = trend[loss].dump();
   json["format"] = kFormat;
@@ -102,35 +140,32 @@ std::string to_text(const Manifest& manifest) {
 
 Manifest parse_manifest(std::string_view text, const std::string& path) {
   nlohmann::json json = parse_whole(text, path);
-  if (json["format"] != kFormat ||
-      (json["version"] != 1 && json["version"] != kCheckpointVersion)) {
+  if (json["format"] != kFormat || json["version"] != kCheckpointVersion) {
     throw std::invalid_argument(fmt::format(
-        "'{}' is version {} of {}, but this program reads versions 1 to {} of \"{}\"; use a newer "
-        "stagecraft",
+        "'{}' is version {} of {}, but this program reads version {} of \"{}\"; use the "
+        "stagecraft that wrote it",
         path, json["version"].dump(), json["format"].dump(), kCheckpointVersion, kFormat));
   }
-  if (!has_only_counts(json))
-    throw DamagedCheckpoint(fmt::format("'{}' has a number that is not a count", path));
-  try {
-    if (json["version"] == 1) {
-      json["settings"]["family"] = "gpt2";
-      json["companions"] = nlohmann::json::object();
-      json["byte_tokens"] = false;
-    }
-    if (json.contains("run")) {
-      nlohmann::json& trend = json["history"]["trend"];
-      for (const char* loss : kLosses)
-        trend[loss] = nlohmann::json::parse(trend[loss].get<std::string>());
-    } else {  // as version 0.1.0 wrote it
-      json["run"] = StoredFlags();
-      json["history"] = RunHistory();
-    }
-    auto manifest = json.get<Manifest>();
-    manifest.run = recoded(std::move(manifest.run), percent_decoded);
-    return with_pieces_checked(std::move(manifest), path);
-  } catch (const nlohmann::json::exception& error) {
-    throw DamagedCheckpoint(fmt::format("'{}' lacks a field: {}", path, error.what()));
+  if (!json.contains("run")) {  // as release 0.1.0 wrote it
+    json["run"] = record_json(StoredFlags());
+    json["history"] = record_json(RunHistory());
   }
+  for (const char* loss : kLosses) {
+    const nlohmann::json::json_pointer place(fmt::format("/history/trend/{}", loss));
+    if (!json.contains(place) || !json[place].is_string()) continue;
+    const auto number =
+        nlohmann::json::parse(json[place].get<std::string>(), nullptr, /*allow_exceptions=*/false);
+    if (number.is_number()) json[place] = number;
+  }
+  Manifest manifest;
+  try {
+    read_record(JsonField(std::move(json), path, /*remedy=*/""), manifest);
+  } catch (const std::invalid_argument& error) {
+    throw DamagedCheckpoint(error.what());
+  }
+  manifest.run = recoded(std::move(manifest.run), percent_decoded);
+  check_pieces(manifest, path);
+  return manifest;
 }
 
 }  // namespace stagecraft

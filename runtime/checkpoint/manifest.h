@@ -19,7 +19,7 @@ inline constexpr const char* kManifestName = "manifest.json";
 inline constexpr std::int64_t kChecksumElements = 1 << 20;
 inline constexpr std::array<const char*, 3> kStateSuffixes = {"", ".exp_avg", ".exp_avg_sq"};
 
-// A checkpoint that is not as it was written. An older one may still serve.
+// Thrown for a checkpoint that is not as it was written. A resume may then try an older one.
 class DamagedCheckpoint : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -38,7 +38,7 @@ struct Piece {
   std::string tensor;
   std::int64_t first = 0;
   std::int64_t count = 0;
-  std::vector<std::string> checksums;  // of each kChecksumElements elements
+  std::vector<std::string> checksums;  // one for each kChecksumElements elements
 };
 
 struct ShardFile {
@@ -54,25 +54,25 @@ using FlagWords = std::map<std::string, std::vector<std::string>>;
 // All that a resume needs besides the checkpoint's tensors and the data.
 struct StoredFlags {
   FlagWords flags;
-  // For each absolute path among those words, the way to it from the run's folder.
+  // For each absolute path among those words, the same path relative to the run's folder.
   std::map<std::string, std::string> relative_paths;
   std::string first_weights;  // "random", or a folder's fingerprint; empty if unknown
-  int ranks = 0;              // 0 if the checkpoint has no description
+  int ranks = 0;              // 0 if the checkpoint stores no flags
 
   bool operator==(const StoredFlags&) const = default;
 };
 
 struct RunHistory {
   LossTrend trend;
-  std::int64_t healthy_step = 0;  // of the newest checkpoint that the next step found healthy
-  std::vector<std::int64_t> timed_steps;  // those that were saved by the clock alone
+  std::int64_t healthy_step = 0;          // the newest checkpoint whose next step was healthy
+  std::vector<std::int64_t> timed_steps;  // checkpoints that only the timer asked for
 };
 
 struct Manifest {
   Progress progress;
   Settings settings;  // of the model and the data, which a resume may not change
   std::vector<ShardFile> files;
-  std::map<std::string, std::string> assets;  // their checksums, by file name
+  std::map<std::string, std::string> assets;  // checksums of the Hugging Face assets, by name
   bool byte_tokens = false;                   // whether the data was text, taken a byte at a time
   StoredFlags run;
   RunHistory history;
@@ -81,7 +81,7 @@ struct Manifest {
 std::string checksum_of(std::string_view bytes);
 
 std::string to_text(const Manifest& manifest);
-// Throws DamagedCheckpoint, or std::invalid_argument if the manifest is whole but of a later
+// Throws DamagedCheckpoint, or std::invalid_argument if the manifest is whole but of another
 // version.
 Manifest parse_manifest(std::string_view text, const std::string& path);
 

@@ -2,80 +2,54 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
+#include <stdexcept>
 
+#include "model/files/json_file.h"
+#include "model/files/model_fields.h"
 #include "runtime/checkpoint/manifest.h"
 
 namespace stagecraft {
 namespace {
 
-// Calls `visit(name, member)` for each number, in both directions.
-template <typename Visit>
-void each_number(ModelConfig& config, const Visit& visit) {
-  visit("layers", config.blocks);
-  visit("hidden", config.hidden);
-  visit("heads", config.heads);
-  visit("inner", config.mlp_width);
-  visit("vocab", config.vocab);
-  visit("positions", config.positions);
-  visit("norm-epsilon", config.norm_epsilon);
-  if (!config.is_llama()) return;
-  visit("kv-heads", config.given_kv_heads.emplace(config.kv_heads()));
-  visit("head-size", config.given_head_size.emplace(config.given_head_size.value_or(0)));
-  visit("rope-theta", config.rope.theta);
-  visit("rope-factor", config.rope.factor);
-  visit("rope-original-positions", config.rope.original_positions);
-  visit("rope-low-turns", config.rope.low_turns);
-  visit("rope-high-turns", config.rope.high_turns);
-  visit("padding-token", config.padding_token);
-}
-
-const std::string& text_in(const Settings& settings, const char* name, const std::string& path) {
-  const auto found = settings.find(name);
-  if (found != settings.end()) return found->second;
-  throw DamagedCheckpoint(fmt::format("'{}' lacks the setting {}", path, name));
-}
-
-template <typename Number>
-void read_number(const Settings& settings, const char* name, const std::string& path,
-                 Number& number) {
-  const std::string& text = text_in(settings, name, path);
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && end == text.data() + text.size()) return;
-  throw DamagedCheckpoint(fmt::format("in '{}', the setting {} is not a number", path, name));
+template <typename Read>
+auto read_settings(const Settings& settings, const std::string& path, const Read& read) {
+  try {
+    return read(JsonField(settings, path, /*remedy=*/""));
+  } catch (const std::invalid_argument& error) {
+    throw DamagedCheckpoint(error.what());
+  }
 }
 
 }  // namespace
 
 Settings settings_of(const ModelConfig& config) {
-  Settings settings = {{"family", std::string(name_of(config.family))},
-                       {"head", config.tied ? "tied" : "untied"}};
-  ModelConfig spelt_out = config;
-  spelt_out.given_head_size = config.head_size();
-  each_number(spelt_out,
-              [&](const char* name, auto number) { settings[name] = fmt::format("{}", number); });
-  return settings;
+  return model_json(config, ModelFormat::checkpoint);
 }
 
 ModelConfig config_in(const Settings& settings, const std::string& path) {
-  const bool llama = text_in(settings, "family", path) == name_of(Family::llama);
-  ModelConfig config{.tied = text_in(settings, "head", path) == "tied",
-                     .family = llama ? Family::llama : Family::gpt2};
-  each_number(config,
-              [&](const char* name, auto& number) { read_number(settings, name, path, number); });
+  const ModelConfig config = read_settings(settings, path, [](const JsonField& fields) {
+    return read_model(fields, ModelFormat::checkpoint);
+  });
   try {
     validate(config, {.samples = 1, .seq = 1});
   } catch (const std::invalid_argument& error) {
-    const std::string_view why = error.what();  // without its remedy, which is for flags
+    const std::string_view why = error.what();  // its remedy is for flags, and is cut off
     throw DamagedCheckpoint(fmt::format("in '{}', {}", path, why.substr(0, why.find(';'))));
   }
   return config;
 }
 
 std::int64_t seq_in(const Settings& settings, const std::string& path) {
-  std::int64_t seq = 0;
-  read_number(settings, "seq", path, seq);
-  return seq;
+  return read_settings(settings, path,
+                       [](const JsonField& fields) { return whole_in_text(fields["seq"]); });
+}
+
+std::string flag_of_setting(const std::string& name, const ModelConfig& config) {
+  if (name == "seq" || name == "seed") return "--" + name;
+  for (const ModelField& field : model_fields(config, ModelFormat::checkpoint)) {
+    if (field.key == name && !field.flag.empty()) return std::string(field.flag);
+  }
+  return "--model's " + name;
 }
 
 }  // namespace stagecraft

@@ -11,6 +11,7 @@
 #include <random>
 
 #include "comm/gather.h"
+#include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/step_folders.h"
 
 namespace stagecraft {
@@ -26,7 +27,8 @@ fs::path unique_path(const fs::path& folder, std::string_view prefix) {
 }
 
 // Names the setting by its flag.
-std::string describe(const Difference& change, const std::string& checkpoint) {
+std::string describe(const Difference& change, const ModelConfig& config,
+                     const std::string& checkpoint) {
   const auto& [name, now, before] = change;
   if (name == "data") {
     return fmt::format(
@@ -38,13 +40,8 @@ std::string describe(const Difference& change, const std::string& checkpoint) {
     return fmt::format("--no-shuffle makes the shuffle '{}', but the run saved in '{}' had '{}'",
                        now, checkpoint, before);
   }
-  constexpr std::array kFlags = {"layers",   "hidden",    "heads",      "vocab", "family", "head",
-                                 "kv-heads", "head-size", "rope-theta", "seq",   "seed"};
-  const std::string flag = name == "inner"                        ? "--mlp-width"
-                           : std::ranges::count(kFlags, name) > 0 ? "--" + name
-                                                                  : "--model's " + name;
-  return fmt::format("{} is '{}', but the run saved in '{}' had '{}'", flag, now, checkpoint,
-                     before);
+  return fmt::format("{} is '{}', but the run saved in '{}' had '{}'",
+                     flag_of_setting(name, config), now, checkpoint, before);
 }
 
 void require_same_run(const Checkpoint& checkpoint, const PreparedRun& job) {
@@ -57,7 +54,7 @@ void require_same_run(const Checkpoint& checkpoint, const PreparedRun& job) {
   if (!change) change = find_difference(job.settings(), saved);
   if (!change) return;
   throw std::invalid_argument(
-      describe(*change, checkpoint.folder()) +
+      describe(*change, job.model().config(), checkpoint.folder()) +
       ", and a resume keeps the model and the data; change it back, or start afresh with another "
       "--out");
 }

@@ -24,7 +24,8 @@ bool is_checkpoint(const fs::path& folder) {
          !exists(folder / kFolderWeightsName) && !exists(folder / kFolderIndexName);
 }
 
-// Only a resume falls back on an older checkpoint by itself: here the user would get another model.
+// Turns damage into a refusal. Only a resume may fall back on an older checkpoint by itself: other
+// commands would silently use another model than the user named.
 template <typename Read>
 auto refusing_damage(const Read& read) {
   try {

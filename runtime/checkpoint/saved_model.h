@@ -12,11 +12,11 @@
 namespace stagecraft {
 
 struct SavedModel {
-  std::string folder;  // for a run, that of its newest checkpoint
+  std::string folder;  // for a run, the folder of its newest checkpoint
   ModelConfig config;
   std::vector<std::string> notices;
 
-  std::int64_t usual_seq = 0;  // a checkpoint's own, or a length that suits a folder
+  std::int64_t usual_seq = 0;  // the default --seq: a checkpoint's own, or a folder's
   std::int64_t context = 0;    // the positions that its weights have been trained on
   bool byte_tokens = false;    // as in a checkpoint's manifest
 
@@ -27,11 +27,11 @@ struct SavedModel {
 // `path` is a Hugging Face folder, a run's folder, or one of the checkpoints in that.
 SavedModel find_saved_model(const std::string& path);
 
-// Takes SavedModel::folder. Changes with the weights, and not with the folder's place. Of a large
-// file, only some stretches are read.
+// A checksum of the weights in SavedModel::folder, which stays the same when the folder moves. A
+// large file is sampled, and not read whole.
 std::string weights_fingerprint(const std::string& folder);
 
-// Takes SavedModel::folder. A checkpoint's checksums are verified as it is read.
+// Opens the weights in SavedModel::folder. A checkpoint's checksums are verified as it is read.
 std::unique_ptr<WeightSource> open_saved_weights(const std::string& folder, const Model& model);
 
 }  // namespace stagecraft

@@ -1,6 +1,142 @@
 #include "runtime/description/model_choice.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <numeric>
+#include <stdexcept>
+
+#include "model/files/hugging_face.h"
+#include "model/files/model_fields.h"
+#include "model/tokenizer/tokenizer.h"
+#include "runtime/checkpoint/saved_run.h"
+#include "runtime/data/mismatches.h"
+#include "runtime/description/presets.h"
+
 namespace stagecraft {
+namespace {
+
+constexpr double kFineTuningRate = 5e-5;
+
+// Sets each field of the model's shape whose flag was given.
+ModelConfig with_overrides(ModelConfig config, const ModelOptions& options) {
+  if (!options.family.empty()) config.family = family_named(options.family);
+  config.blocks = options.layers.value_or(config.blocks);
+  config.hidden = options.hidden.value_or(config.hidden);
+  config.heads = options.heads.value_or(config.heads);
+  config.vocab = options.vocab.value_or(config.vocab);
+  config.mlp_width = options.mlp_width.value_or(config.mlp_width);
+  if (options.kv_heads) config.given_kv_heads = options.kv_heads;
+  if (options.head_size) config.given_head_size = options.head_size;
+  config.rope.theta = options.rope_theta.value_or(config.rope.theta);
+  return config;
+}
+
+ModelChoice from_preset(const Preset& preset, const ModelOptions& options) {
+  // The defaults of the other flags follow --family, --hidden and --heads.
+  const ModelConfig given = with_overrides(preset.config, options);
+  ModelConfig defaults = preset.config;
+  WidthRule width = given.family->usual_mlp_width;
+  if (given.family != preset.config.family) {
+    defaults.given_kv_heads.reset();
+    defaults.rope = {};
+    defaults.mlp_width = width.at(given.hidden);
+  } else if (given.hidden != preset.config.hidden) {
+    width = {preset.config.mlp_width, preset.config.hidden, width.multiple};
+    defaults.mlp_width = width.at(given.hidden);
+  }
+  if (defaults.given_kv_heads)  // groups as near to the preset's as the heads allow
+    defaults.given_kv_heads = given.heads / std::gcd(given.heads, preset.config.head_group());
+
+  ModelConfig config = with_overrides(defaults, options);
+  const bool reshaped = config != preset.config;
+  const std::int64_t seq = options.seq.value_or(preset.seq);
+  config.positions = std::max(config.positions, seq);
+  return {.name = reshaped ? "custom" : std::string(preset.name),
+          .config = config,
+          .seq = seq,
+          .base_microbatch = preset.microbatch,
+          .lr = preset.lr};
+}
+
+// `remedy` is the other way out for a flag that contradicts the weights.
+ModelChoice from_folder(const std::string& path, const ModelOptions& options, const char* remedy) {
+  const SavedModel saved = find_saved_model(path);
+  // The family is the first field, so the two lists have the same keys up to the first difference.
+  const auto held = model_fields(saved.config, ModelFormat::checkpoint);
+  const auto given = model_fields(with_overrides(saved.config, options), ModelFormat::checkpoint);
+  const auto [ours, theirs] =
+      std::ranges::mismatch(given, held, {}, &ModelField::text, &ModelField::text);
+  if (ours != given.end()) {
+    throw std::invalid_argument(
+        fmt::format("{} is {}, but the weights in '{}' fix it at {}; leave the flag out, or {}",
+                    ours->flag, ours->text, path, theirs->text, remedy));
+  }
+  if (options.head == "tied" && !saved.config.tied) {
+    throw std::invalid_argument(
+        fmt::format("--head is tied, but '{}' has a head of its own, which tying would lose; leave "
+                    "the flag out",
+                    path));
+  }
+  return {.name = saved.folder,
+          .config = saved.config,
+          .folder = saved.folder,
+          .seq = options.seq.value_or(saved.usual_seq),
+          .lr = kFineTuningRate,
+          .notices = saved.notices};
+}
+
+// Refuses a flag that sets a trait which the model's family lacks.
+void require_traits(const Family& family, const ModelOptions& options) {
+  const auto require = [&](bool given, const char* flag, const auto& has_trait) {
+    if (!given || has_trait(family)) return;
+    const Family& other = *std::ranges::find_if(kFamilies, has_trait);
+    throw std::invalid_argument(
+        fmt::format("{0} is for {1} models, but this is a {2}; leave it out, or use a {1} model or "
+                    "--family {3}",
+                    flag, other.title, family.title, other.name));
+  };
+  const auto grouped = [](const Family& each) { return each.grouped_heads; };
+  const auto rotary = [](const Family& each) { return each.positions == Positions::rotary; };
+  require(options.kv_heads.has_value(), "--kv-heads", grouped);
+  require(options.head_size.has_value(), "--head-size", grouped);
+  require(options.rope_theta.has_value(), "--rope-theta", rotary);
+}
+
+// Applies the flags that presets and folders take alike, and checks the result.
+ModelChoice completed(ModelChoice choice, const ModelOptions& options) {
+  require_traits(*choice.config.family, options);
+  choice.microbatch_size = options.microbatch_size;
+  if (!options.head.empty()) choice.config.tied = options.head == "tied";
+  if (options.tokenizer.empty()) {
+    // The folder's tokenizer is not opened here. It may be of a kind that we cannot read, and a run
+    // on token files does not need it.
+    if (!choice.folder.empty() && !tokenizer_files(choice.folder).empty())
+      choice.tokenizer = choice.folder;
+  } else if (options.tokenizer != "bytes") {
+    choice.tokenizer = options.tokenizer;
+    const std::int64_t size = Tokenizer(options.tokenizer).size();
+    if (choice.folder.empty() && !options.vocab) choice.config.vocab = size;
+  }
+  validate(choice.config, {.samples = options.microbatch_size.value_or(1), .seq = choice.seq});
+  return choice;
+}
+
+// The preset whose defaults a resumed run has: the one that it began from, or, if its checkpoint
+// does not say, the one of its size. `start` is the run's --model.
+const Preset& preset_of_run(const std::string& start, const ModelConfig& config,
+                            const ModelOptions& options) {
+  const auto found = std::ranges::find_if(presets(), [&](const Preset& each) {
+    return start.empty()
+               ? each.config.blocks == config.blocks && each.config.hidden == config.hidden &&
+                     each.config.family == config.family && !options.layers && !options.hidden
+               : each.name == start;
+  });
+  return found == presets().end() ? presets().front() : *found;
+}
+
+}  // namespace
 
 BatchRequest ModelChoice::batch_on(DeviceKind device) const {
   return {.config = config,
@@ -12,6 +148,78 @@ BatchRequest ModelChoice::batch_on(DeviceKind device) const {
 
 std::int64_t ModelChoice::microbatch_size_on(DeviceKind device) const {
   return choose_batch(batch_on(device)).microbatch_size;
+}
+
+ModelChoice choose_model(const ModelOptions& options) {
+  if (const Preset* preset = options.model.empty() ? presets().data() : find_preset(options.model))
+    return completed(from_preset(*preset, options), options);
+  if (std::error_code ignored; !std::filesystem::is_directory(options.model, ignored)) {
+    throw std::invalid_argument(
+        fmt::format("--model is '{}', but must be a preset, or a Hugging Face folder or checkpoint "
+                    "on this machine; download the folder, or choose from {}",
+                    options.model, preset_names()));
+  }
+  return completed(from_folder(options.model, options, "use a preset"), options);
+}
+
+ModelChoice choose_resumed_model(ModelOptions options, const SavedRun& run, bool model_given) {
+  const bool is_preset = find_preset(options.model) != nullptr;
+  const std::string start = run.word("--model");
+  if (model_given && !is_preset) {
+    require_same_start(run, options.model);
+  } else if (model_given && !start.empty() && options.model != start) {
+    throw std::invalid_argument(
+        fmt::format("--model is '{}', but the run in '{}' began from '{}'; leave --model out to "
+                    "resume that run, or start afresh with another --out",
+                    options.model, run.folder.string(), start));
+  }
+
+  // The checkpoint's copy stands in for the run's tokenizer, which may be gone.
+  std::string& tokenizer = options.tokenizer;
+  const bool has_copy = !tokenizer_files(run.checkpoint).empty();
+  if (has_copy && !tokenizer.empty() && absolute_path(tokenizer) == run.word("--tokenizer"))
+    tokenizer.clear();
+  // If the checkpoint does not say which model the run began from, the given one is built. Loading
+  // the checkpoint then compares the two shapes.
+  if (model_given && start.empty()) {
+    if (has_copy && tokenizer.empty() && is_preset) tokenizer = run.checkpoint;
+    return choose_model(options);
+  }
+
+  ModelChoice choice =
+      completed(from_folder(run.checkpoint, options, "start afresh with another --out"), options);
+  choice.resumed = true;
+  choice.name = start.empty() ? run.folder.string() : "from " + start;
+  if (run.manifest.assets.contains(kFolderConfigName)) return choice;  // it began from a folder
+  const Preset& preset = preset_of_run(start, choice.config, options);
+  choice.lr = preset.lr;
+  choice.base_microbatch = preset.microbatch;
+  return choice;
+}
+
+SavedChoice choose_saved_model(const std::string& checkpoint, const std::string& model,
+                               const std::string& tokenizer) {
+  if (checkpoint.empty() == model.empty()) {
+    throw std::invalid_argument(
+        fmt::format("{} named, and one is needed; give either --checkpoint DIR or --model FOLDER",
+                    model.empty() ? "no model is" : "two models are"));
+  }
+  SavedChoice choice{find_saved_model(checkpoint + model)};
+  validate(choice.config, {.seq = choice.usual_seq});
+  if (tokenizer == "bytes") {
+    choice.byte_tokens = true;
+  } else if (tokenizer.empty()) {
+    if (!tokenizer_files(choice.folder).empty()) choice.tokenizer = choice.folder;
+  } else if (!tokenizer_files(tokenizer).empty()) {
+    check_tokenizer_matches(tokenizer, choice.folder);
+    choice.tokenizer = tokenizer;
+  } else {
+    throw std::invalid_argument(fmt::format(
+        "--tokenizer is '{}', but there is none there; name a tokenizer.json, or a folder that has "
+        "one or vocab.json and merges.txt",
+        tokenizer));
+  }
+  return choice;
 }
 
 }  // namespace stagecraft

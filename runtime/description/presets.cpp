@@ -1,5 +1,6 @@
 #include "runtime/description/presets.h"
 
+#include <algorithm>
 #include <array>
 
 namespace stagecraft {
@@ -12,7 +13,7 @@ constexpr ModelConfig shape(std::int64_t blocks, std::int64_t hidden, std::int64
 
 constexpr ModelConfig llama(ModelConfig config, std::int64_t kv_heads, std::int64_t mlp_width,
                             const Rope& rope = {}) {
-  config.family = Family::llama;
+  config.family = family_named("llama");
   config.given_kv_heads = kv_heads;
   config.mlp_width = mlp_width;
   config.rope = rope;
@@ -74,5 +75,16 @@ constexpr std::array kPresets = {
 }  // namespace
 
 std::span<const Preset> presets() { return kPresets; }
+
+const Preset* find_preset(std::string_view name) {
+  const auto* found = std::ranges::find(kPresets, name, &Preset::name);
+  return found == kPresets.end() ? nullptr : found;
+}
+
+std::string preset_names() {
+  std::string names;
+  for (const Preset& preset : kPresets) names.append(names.empty() ? "" : ", ").append(preset.name);
+  return names;
+}
 
 }  // namespace stagecraft

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "model/config.h"
@@ -11,7 +13,7 @@ namespace stagecraft {
 // A named shape, with defaults that suit it.
 struct Preset {
   std::string_view name;
-  ModelConfig config;  // with no positions, it has as many as the sequence length
+  ModelConfig config;  // `positions` grows to the sequence length if that is longer
   std::int64_t seq;
   BaseMicrobatch microbatch;
   double lr;
@@ -19,5 +21,9 @@ struct Preset {
 
 // The first is the default.
 std::span<const Preset> presets();
+// Null if no preset has this name.
+const Preset* find_preset(std::string_view name);
+// For help and messages: "tiny, small, ...".
+std::string preset_names();
 
 }  // namespace stagecraft

@@ -1,9 +1,12 @@
 // The JSON formats of profiles and hardware descriptions, in seconds, bytes and FLOP.
 
+#include <fmt/core.h>
+
 #include <array>
 
+#include "model/files/json_file.h"
+#include "model/files/model_fields.h"
 #include "runtime/profile/hardware.h"
-#include "runtime/profile/json_fields.h"
 #include "runtime/profile/profile.h"
 
 namespace stagecraft {
@@ -17,39 +20,46 @@ constexpr int kVersion = 1;
 constexpr std::array kPassNames = {"F", "B", "W"};
 
 // The bounds keep every simulated time finite, and catch a rate given in GB/s or TFLOP/s.
-double seconds(JsonFields& fields, const std::string& key) { return fields.number(key, 0, 1e6); }
-double rate(JsonFields& fields, const std::string& key) { return fields.number(key, 1e4, 1e24); }
+double seconds(const JsonField& field) { return field.number(0, 1e6); }
+double rate(const JsonField& field) { return field.number(1e4, 1e24); }
+double seconds_or_zero(const JsonField& field) { return field.given() ? seconds(field) : 0; }
+int count(const JsonField& field) { return static_cast<int>(field.whole(1)); }
 
-Connection read_connection(JsonFields& network, const std::string& key) {
-  Connection connection;
-  network.object(key, [&](JsonFields& fields) {
-    connection = {seconds(fields, "latency"), rate(fields, "bandwidth")};
-    if (fields.has("message_bandwidth")) {
-      connection.message_bandwidth = rate(fields, "message_bandwidth");
-    }
-  });
+JsonField object(const JsonField& field) {
+  if (!field.given()) field.refuse("an object");
+  return field;
+}
+
+JsonField open_format(const std::string& path, const char* format, const char* remedy) {
+  JsonField file = JsonField::read_file(path, remedy);
+  file["format"].one_of({format});
+  if (file["version"].json() != kVersion)
+    file["version"].refuse(fmt::format("{} for this build", kVersion));
+  return file;
+}
+
+Connection read_connection(const JsonField& link) {
+  Connection connection{seconds(link["latency"]), rate(link["bandwidth"])};
+  if (link["message_bandwidth"].given())
+    connection.message_bandwidth = rate(link["message_bandwidth"]);
   return connection;
 }
 
-Network read_network(JsonFields& file) {
+Network read_network(const JsonField& fields) {
   Network network;
-  file.object("network", [&](JsonFields& fields) {
-    network.within_node = read_connection(fields, "within_node");
-    if (fields.has("ranks_per_node") || fields.has("between_nodes") ||
-        fields.has("node_bandwidth")) {
-      network.ranks_per_node = fields.whole("ranks_per_node", 1);
-      network.between_nodes = read_connection(fields, "between_nodes");
-    }
-    if (fields.has("node_bandwidth")) network.node_bandwidth = rate(fields, "node_bandwidth");
-    for (const auto& [key, cost] : {std::pair{"compute_per_message", &network.compute_per_message},
-                                    std::pair{"compute_per_byte", &network.compute_per_byte}}) {
-      if (fields.has(key)) *cost = seconds(fields, key);
-    }
-    const bool moved_by_cores = network.compute_per_message > 0 || network.compute_per_byte > 0;
-    network.ordered_launches = fields.has("launches")
-                                   ? fields.text("launches", {"ordered", "free"}) == "ordered"
-                                   : !moved_by_cores;
-  });
+  network.within_node = read_connection(object(fields["within_node"]));
+  if (fields["ranks_per_node"].given() || fields["between_nodes"].given() ||
+      fields["node_bandwidth"].given()) {
+    network.ranks_per_node = count(fields["ranks_per_node"]);
+    network.between_nodes = read_connection(object(fields["between_nodes"]));
+  }
+  if (fields["node_bandwidth"].given()) network.node_bandwidth = rate(fields["node_bandwidth"]);
+  network.compute_per_message = seconds_or_zero(fields["compute_per_message"]);
+  network.compute_per_byte = seconds_or_zero(fields["compute_per_byte"]);
+  const bool moved_by_cores = network.compute_per_message > 0 || network.compute_per_byte > 0;
+  const JsonField launches = fields["launches"];
+  network.ordered_launches =
+      launches.given() ? launches.one_of({"ordered", "free"}) == "ordered" : !moved_by_cores;
   return network;
 }
 
@@ -71,49 +81,28 @@ Json json_of(const Network& network) {
   return json;
 }
 
-ProfileKey read_key(JsonFields& file) {
-  ProfileKey subject;
-  file.object("model", [&](JsonFields& model) {
-    subject.config = {.blocks = model.whole("layers", 1),
-                      .hidden = model.whole("hidden", 1),
-                      .heads = model.whole("heads", 1),
-                      .mlp_width = model.whole("inner", 1),
-                      .vocab = model.whole("vocab", 1),
-                      .tied = model.text("head", {"tied", "untied"}) == "tied"};
-    if (model.has("family") && model.text("family", {"gpt2", "llama"}) == "llama") {
-      subject.config.family = Family::llama;
-      subject.config.given_kv_heads = model.whole("kv_heads", 1);
-      subject.config.given_head_size = model.whole("head_size", 1);
-    }
-    subject.shape = {.samples = model.whole("microbatch_size", 1), .seq = model.whole("seq", 1)};
-  });
-  subject.shape.dtype = file.text("dtype", {"bf16", "fp32"}) == "bf16" ? DType::bf16 : DType::fp32;
-  subject.device = file.text("device");
-  subject.threads = file.has("threads") ? file.whole("threads", 1) : 0;
-  return subject;
+ProfileKey read_key(const JsonField& file) {
+  const JsonField model = object(file["model"]);
+  const bool bf16 = file["dtype"].one_of({"bf16", "fp32"}) == "bf16";
+  return {.config = read_model(model, ModelFormat::profile),
+          .shape = {.samples = count(model["microbatch_size"]),
+                    .seq = count(model["seq"]),
+                    .dtype = bf16 ? DType::bf16 : DType::fp32},
+          .device = file["device"].text(),
+          .threads = file["threads"].given() ? count(file["threads"]) : 0};
 }
 
-void read_measurements(JsonFields& file, Profile& profile) {
-  Timings& timings = profile.timings;
-  file.object("layers", [&](JsonFields& layers) {
-    for (std::size_t kind = 0; kind < kLayerKindNames.size(); ++kind) {
-      layers.object(std::string(kLayerKindNames[kind]), [&](JsonFields& passes) {
-        for (int pass = 0; pass < 3; ++pass) {
-          timings.layers[kind][pass] = seconds(passes, kPassNames[pass]);
-        }
-      });
-    }
-  });
-  file.object("optimizer", [&](JsonFields& costs) {
-    timings.optimizer = {seconds(costs, "clear"), seconds(costs, "reduce"),
-                         seconds(costs, "update")};
-  });
-  if (profile.ranks > 1 || file.has("network")) timings.network = read_network(file);
-  file.object("rates", [&](JsonFields& rates) {
-    const auto measured = [&](const char* key) { return rates.number(key, 0, 1e24); };
-    profile.rates = {measured("product"), measured("copy"), measured("upload"),
-                     measured("download")};
-  });
+Timings read_timings(const JsonField& file, int ranks) {
+  Timings timings;
+  for (std::size_t kind = 0; kind < kLayerKindNames.size(); ++kind) {
+    const JsonField passes = object(file["layers"][kLayerKindNames[kind]]);
+    for (int pass = 0; pass < 3; ++pass)
+      timings.layers[kind][pass] = seconds(passes[kPassNames[pass]]);
+  }
+  const JsonField costs = file["optimizer"];
+  timings.optimizer = {seconds(costs["clear"]), seconds(costs["reduce"]), seconds(costs["update"])};
+  if (ranks > 1 || file["network"].given()) timings.network = read_network(object(file["network"]));
+  return timings;
 }
 
 }  // namespace
@@ -122,21 +111,10 @@ std::string profile_json(const Profile& profile) {
   const auto& [config, shape, device, threads] = profile.key;
   Json json = {{"format", kProfileFormat},
                {"version", kVersion},
-               {"model",
-                {{"layers", config.blocks},
-                 {"hidden", config.hidden},
-                 {"heads", config.heads},
-                 {"inner", config.mlp_width},
-                 {"vocab", config.vocab},
-                 {"head", config.tied ? "tied" : "untied"},
-                 {"seq", shape.seq},
-                 {"microbatch_size", shape.samples}}},
+               {"model", model_json(config, ModelFormat::profile)},
                {"dtype", name_of(shape.dtype)},
                {"device", device}};
-  if (config.is_llama()) {
-    json["model"].update(Json{
-        {"family", "llama"}, {"kv_heads", config.kv_heads()}, {"head_size", config.head_size()}});
-  }
+  json["model"].update(Json{{"seq", shape.seq}, {"microbatch_size", shape.samples}});
   if (threads > 0) json["threads"] = threads;
   json["ranks"] = profile.ranks;
 
@@ -157,31 +135,29 @@ std::string profile_json(const Profile& profile) {
 }
 
 Profile read_profile(const std::string& path) {
-  Profile profile;
-  JsonFields::read_file(path, kProfileFormat, kVersion, "make it again with `stagecraft profile`",
-                        [&](JsonFields& file) {
-                          profile.key = read_key(file);
-                          profile.ranks = file.whole("ranks", 1);
-                          read_measurements(file, profile);
-                        });
+  const JsonField file =
+      open_format(path, kProfileFormat, "make it again with `stagecraft profile`");
+  Profile profile{.key = read_key(file), .ranks = count(file["ranks"])};
+  profile.timings = read_timings(file, profile.ranks);
+  const auto measured = [&](const char* key) { return file["rates"][key].number(0, 1e24); };
+  profile.rates = {measured("product"), measured("copy"), measured("upload"), measured("download")};
+  file.refuse_unknown_members();
   return profile;
 }
 
 Hardware read_hardware(const std::string& path) {
-  Hardware hardware;
-  const auto read = [&](JsonFields& file) {
-    hardware = {.name = file.has("name") ? file.text("name") : path,
-                .bf16_flops = rate(file, "bf16_flops"),
-                .fp32_flops = rate(file, "fp32_flops"),
-                .flop_efficiency = file.number("flop_efficiency", 1e-3, 1),
-                .memory_bytes = rate(file, "memory_bytes"),
-                .memory_bandwidth = rate(file, "memory_bandwidth"),
-                .memory_efficiency = file.number("memory_efficiency", 1e-3, 1),
-                .pass_latency = file.has("pass_latency") ? seconds(file, "pass_latency") : 0,
-                .network = read_network(file)};
-  };
-  JsonFields::read_file(path, kHardwareFormat, kVersion,
-                        "docs/evaluation.md lists the fields, in seconds, bytes and FLOP", read);
+  const JsonField file = open_format(
+      path, kHardwareFormat, "docs/evaluation.md lists the fields, in seconds, bytes and FLOP");
+  Hardware hardware = {.name = file["name"].given() ? file["name"].text() : path,
+                       .bf16_flops = rate(file["bf16_flops"]),
+                       .fp32_flops = rate(file["fp32_flops"]),
+                       .flop_efficiency = file["flop_efficiency"].number(1e-3, 1),
+                       .memory_bytes = rate(file["memory_bytes"]),
+                       .memory_bandwidth = rate(file["memory_bandwidth"]),
+                       .memory_efficiency = file["memory_efficiency"].number(1e-3, 1),
+                       .pass_latency = seconds_or_zero(file["pass_latency"]),
+                       .network = read_network(object(file["network"]))};
+  file.refuse_unknown_members();
   return hardware;
 }
 

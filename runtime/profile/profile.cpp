@@ -7,6 +7,7 @@
 #include <limits>
 #include <stdexcept>
 
+#include "model/files/model_fields.h"
 #include "runtime/profile/layer_profiler.h"
 #include "runtime/profile/layer_times.h"
 #include "scheduler/timing/statistics.h"
@@ -25,24 +26,23 @@ DeviceRates median_rates(const std::vector<DeviceRates>& ranks) {
   return result;
 }
 
-// Each as the flag that sets it, where there is one.
-std::vector<std::string> traits_of(const ProfileKey& subject) {
-  const auto& [config, shape, device, threads] = subject;
-  return {fmt::format("--layers {}", config.blocks),
-          fmt::format("--hidden {}", config.hidden),
-          fmt::format("--heads {}", config.heads),
-          fmt::format("--family {}", name_of(config.family)),
-          config.is_llama()
-              ? fmt::format("--kv-heads {} --head-size {}", config.kv_heads(), config.head_size())
-              : "GPT-2's heads",
-          fmt::format("--mlp-width {}", config.mlp_width),
-          fmt::format("--vocab {}", config.vocab),
-          fmt::format("--head {}", config.tied ? "tied" : "untied"),
-          fmt::format("--seq {}", shape.seq),
-          fmt::format("--microbatch-size {}", shape.samples),
-          fmt::format("--dtype {}", name_of(shape.dtype)),
-          fmt::format("the device '{}'", device),
-          threads > 0 ? fmt::format("--threads {}", threads) : "a GPU"};
+// Each part of the key, as the flag that sets it where there is one.
+std::vector<std::string> parts_of(const ProfileKey& key) {
+  std::vector<std::string> parts;
+  for (const ModelField& field : model_fields(key.config, ModelFormat::profile))
+    parts.push_back(fmt::format("{} {}", field.flag, field.text));
+  parts.insert(parts.end(), {fmt::format("--seq {}", key.shape.seq),
+                             fmt::format("--microbatch-size {}", key.shape.samples),
+                             fmt::format("--dtype {}", name_of(key.shape.dtype)),
+                             fmt::format("the device '{}'", key.device),
+                             key.threads > 0 ? fmt::format("--threads {}", key.threads) : "a GPU"});
+  return parts;
+}
+
+std::vector<std::string> parts_only_in(const ProfileKey& key, const ProfileKey& other) {
+  std::vector<std::string> parts = parts_of(key);
+  for (const std::string& shared : parts_of(other)) std::erase(parts, shared);
+  return parts;
 }
 
 }  // namespace
@@ -72,15 +72,8 @@ Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model
 }
 
 void require_key(const Profile& profile, const ProfileKey& wanted, const std::string& path) {
-  const std::vector<std::string> recorded = traits_of(profile.key);
-  const std::vector<std::string> asked = traits_of(wanted);
-  std::vector<std::string> theirs;
-  std::vector<std::string> ours;
-  for (std::size_t trait = 0; trait < recorded.size(); ++trait) {
-    if (recorded[trait] == asked[trait]) continue;
-    theirs.push_back(recorded[trait]);
-    ours.push_back(asked[trait]);
-  }
+  const std::vector<std::string> theirs = parts_only_in(profile.key, wanted);
+  const std::vector<std::string> ours = parts_only_in(wanted, profile.key);
   if (theirs.empty()) return;
   throw std::invalid_argument(
       fmt::format("the profile '{}' holds only for {}, but this run has {}; give the same flags, "

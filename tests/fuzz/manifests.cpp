@@ -52,19 +52,18 @@ std::vector<std::string> seeds() {
                      {{"w", 0, 4, {checksum_of(kWeights)}}}}};
   manifest.assets[kShard] = checksum_of(kHeader + kWeights);
   std::vector<std::string> texts;
-  for (const Family family : {Family::gpt2, Family::llama}) {
+  for (const Family& family : kFamilies) {
     manifest.settings = settings_of({.blocks = 1,
                                      .hidden = 8,
                                      .heads = 2,
                                      .mlp_width = 32,
                                      .vocab = 9,
                                      .positions = 4,
-                                     .family = family});
+                                     .family = &family});
     manifest.settings["seq"] = "4";
     texts.push_back(to_text(manifest));
     Json json = Json::parse(texts.back());
     json.erase("checksum");
-    if (family == Family::gpt2) json["version"] = 1;
     texts.push_back(json.dump());
   }
   return texts;

@@ -1,4 +1,5 @@
 #include <cstdint>
+#include <utility>
 
 #include "tests/kernels/op_test.h"
 
@@ -35,6 +36,15 @@ TEST_P(Reduce, TotalIsSummedInFloat64) {
     x.values.back() = -0x1p40;
     const Total op{output(1, 1, DType::fp32), input(x, DType::fp32)};
     verify(op, {{"out", op.out, column_sums(x).values, kExact}});
+  }
+}
+
+TEST_P(Reduce, ColumnSums) {
+  for (const auto& [rows, cols] : {std::pair{1, 8}, std::pair{37, 24}, std::pair{301, 264}}) {
+    SCOPED_TRACE(rows);
+    const Matrix x = random(rows, cols);
+    const ColumnSums op{output(1, cols, DType::fp32), input(x)};
+    verify(op, {{"sums", op.sums, column_sums(x).values, fp32_tolerance()}});
   }
 }
 

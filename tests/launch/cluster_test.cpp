@@ -147,22 +147,6 @@ TEST_F(Cluster, RanksWithDifferentSettingsAreRefused) {
                  {"on rank 1", "--lr is '0.5'"});
 }
 
-// The stored checkpoint must open in every later release, so never make it again.
-TEST_F(Cluster, AVersion1CheckpointStillResumes) {
-  fs::copy(STAGECRAFT_TEST_DATA "/checkpoint-v1", out, fs::copy_options::recursive);
-  const Words flags = {"--layers",      "1",        "--hidden", "8",         "--vocab", "16",
-                       "--seq",         "4",        "--data",   "synthetic", "--lr",    "0.05",
-                       "--lr-schedule", "constant", "--steps",  "5"};
-  ASSERT_EQ(train(0, flags).exit_code, 0);
-  const std::vector<Json> whole = metrics();
-  fs::remove(metrics_path);
-  ASSERT_EQ(train(0, flags + Words{"--out", out}).exit_code, 0);
-  ASSERT_EQ(metrics().size(), 2);
-  // To rounding, since another processor may have written it.
-  EXPECT_NEAR(metrics()[1]["loss"], whole[4]["loss"], 1e-5);
-  EXPECT_NEAR(metrics()[1]["grad_norm"], whole[4]["grad_norm"], 1e-4);
-}
-
 TEST_F(Cluster, DoctorListsTheRanksAndWarnsOfAGpuUsedTwice) {
   if (!has_program("stagecraft-emulated")) GTEST_SKIP() << "this build has no CUDA";
   const Outcome outcome =

@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "model/files/hugging_face.h"
-#include "runtime/checkpoint/exported_files.h"
 #include "runtime/description/presets.h"
 #include "tests/launch/train_fixture.h"
 #include "tests/support/small_tokenizer.h"
@@ -99,10 +98,10 @@ TEST_F(Saved, ARunKeepsItsTokenizer) {
   EXPECT_EQ(Json::parse(contents_of(exported / "config.json"))["eos_token_id"], kSmallEnd);
 }
 
-TEST_F(Saved, TrainingStartsFromACheckpointOfVersion1) {
+TEST_F(Saved, TrainingStartsFromAReleasedCheckpoint) {
   const std::string tokens =
       folder.write("tokens.bin", llmc_file(std::vector<std::uint16_t>(33, 7)));
-  const Words source = {"--model", STAGECRAFT_TEST_DATA "/checkpoint-v1", "--data", tokens};
+  const Words source = {"--model", STAGECRAFT_TEST_DATA "/release-0.1.0/gpt2", "--data", tokens};
   const Json scored = json_of(Words{"eval"} + source);
   EXPECT_EQ(json_of(Words{"train", "--steps", "1", "--head", "untied"} + source)["loss"],
             scored["loss"]);
@@ -149,8 +148,8 @@ TEST_F(Saved, EmulatedCudaScoresAndGeneratesAsTheCpuDoes) {
 
 TEST_F(Saved, AnExportedConfigReadsBackAsItself) {
   const ModelConfig gpt2{3, 8, 2, 20, 50, 16, false, 1e-6F};
-  const ModelConfig llama{3, 8, 4, 20, 50, 16, true, 1e-6F, Family::llama, 2, 6, {500, 8, 64, 2, 5},
-                          7};
+  const ModelConfig llama{
+      3, 8, 4, 20, 50, 16, true, 1e-6F, family_named("llama"), 2, 6, {500, 8, 64, 2, 5}, 7};
   for (const ModelConfig& config : {gpt2, llama}) {
     folder.write("config.json", exported_config(new_config(config), config, DType::fp32));
     EXPECT_EQ(read_folder_config(folder.path()).config, config);

@@ -28,7 +28,7 @@ TEST(Model, CountsLlamasFlops) {
                            .mlp_width = 24,
                            .vocab = 50,
                            .positions = 16,
-                           .family = Family::llama,
+                           .family = family_named("llama"),
                            .given_kv_heads = 2,
                            .given_head_size = 6};
   const double block = 8 * (24 + 2 * 12) + 24 * 8 + 3 * 8 * 24;
@@ -58,7 +58,7 @@ TEST(Model, RefusesShapesThatCannotWork) {
   config.heads = 1000;
   EXPECT_THAT([&] { validate(config, {}); }, refuses("--heads 768,"));
   config.heads = 12;
-  config.family = Family::llama;
+  config.family = family_named("llama");
   config.given_kv_heads = 5;
   EXPECT_THAT([&] { validate(config, {}); }, refuses("5 key and value heads", "--kv-heads 4 or 6"));
   config.given_kv_heads = 4;

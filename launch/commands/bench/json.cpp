@@ -8,6 +8,7 @@
 
 #include "launch/commands/bench/json_fields.h"
 #include "model/files/json_file.h"
+#include "model/files/model_fields.h"
 
 namespace stagecraft::throughput {
 namespace {
@@ -25,6 +26,8 @@ template <typename T>
 Json written(const T& value) {
   if constexpr (Scalar<T>) {
     return value;
+  } else if constexpr (std::is_same_v<T, ModelConfig>) {
+    return model_json(value, ModelFormat::bench);
   } else if constexpr (Optional<T>) {
     return value ? written(*value) : Json();
   } else if constexpr (List<T>) {
@@ -66,6 +69,8 @@ class Source {
     } else if constexpr (std::is_same_v<T, bool>) {
       require(json_.is_boolean(), "true or false");
       json_.get_to(target);
+    } else if constexpr (std::is_same_v<T, ModelConfig>) {
+      target = read_model(JsonField(json_, path_, ""), ModelFormat::bench);
     } else if constexpr (Scalar<T>) {
       const auto limit = static_cast<double>(std::numeric_limits<T>::max());
       target = static_cast<T>(number(rule, std::is_integral_v<T>, limit));

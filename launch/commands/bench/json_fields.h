@@ -59,22 +59,6 @@ void each_field(auto& field, Probes& probes) {
   field("all_reduce", probes.all_reduce);
 }
 
-void each_field(auto& field, ModelConfig& model) {
-  field("layers", model.blocks);
-  field("hidden", model.hidden);
-  field("heads", model.heads);
-  field("mlp_width", model.mlp_width);
-  field("vocab", model.vocab);
-  field("positions", model.positions);
-  field("tied", model.tied);
-  field("norm_epsilon", model.norm_epsilon);
-  std::optional<std::string> family(name_of(model.family));  // which older files lack
-  field("family", family);
-  model.family = family == name_of(Family::llama) ? Family::llama : Family::gpt2;
-  field("kv_heads", model.given_kv_heads);
-  field("head_size", model.given_head_size);
-}
-
 void each_field(auto& field, Case& what) {
   field("workload", what.workload);
   field("model", what.model);

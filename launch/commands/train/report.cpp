@@ -16,12 +16,15 @@ namespace {
 
 std::string describe_model(const Model& model, const std::string& name) {
   const ModelConfig& config = model.config();
-  const std::string llama =
-      config.is_llama() ? fmt::format(" ({} of keys and values), Llama blocks", config.kv_heads())
-                        : "";
-  return fmt::format("{}: {} layers, hidden {}, {} heads{}, vocabulary {}, {} head, {} parameters",
-                     name, config.blocks, config.hidden, config.heads, llama, config.vocab,
-                     config.tied ? "tied" : "untied", format_count(model.parameter_count()));
+  const std::string grouping = config.family->grouped_heads
+                                   ? fmt::format(" ({} of keys and values)", config.kv_heads())
+                                   : "";
+  const std::string blocks =
+      config.family == ModelConfig().family ? "" : fmt::format(", {} blocks", config.family->title);
+  return fmt::format(
+      "{}: {} layers, hidden {}, {} heads{}{}, vocabulary {}, {} head, {} parameters", name,
+      config.blocks, config.hidden, config.heads, grouping, blocks, config.vocab,
+      config.tied ? "tied" : "untied", format_count(model.parameter_count()));
 }
 
 std::string describe_data(const Loader& loader) {

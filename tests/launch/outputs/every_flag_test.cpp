@@ -156,10 +156,10 @@ INSTANTIATE_TEST_SUITE_P(, EveryFile, testing::ValuesIn(kFiles), label);
 INSTANTIATE_TEST_SUITE_P(, EveryFolder, testing::ValuesIn(kFolders), label);
 
 TEST_P(EveryOutput, MayNotLieInACheckpoint) {
-  fs::create_directory_symlink("saved/step-00000003", "latest");
-  fs::copy("saved/step-00000003", "best");
+  fs::create_directory_symlink("saved/step-00000002", "latest");
+  fs::copy("saved/step-00000002", "best");
   fs::create_symlink("best/new", "link-" + name);
-  for (const char* place : {"saved/step-00000003/", "latest/", "best/", "best/deeper/", "link-"})
+  for (const char* place : {"saved/step-00000002/", "latest/", "best/", "best/deeper/", "link-"})
     EXPECT_THAT(checking(output, place + name), refuses(output.flag, "a checkpoint's")) << place;
   EXPECT_NO_THROW(checking(output, "saved/" + name)());
 }
@@ -223,7 +223,7 @@ TEST_P(EveryFile, ReplacesOnlyItsOwnKind) {
   for (const std::string& theirs :
        {std::string("steps = 3\n"), std::string("{\"text\": \"a\"}\n"), std::string("1F1B,0.25\n"),
         std::string("<svg xmlns=\"http://www.w3.org/2000/svg\"/>"), std::string(64, '\0'),
-        contents_of("saved/step-00000003/rank-00000.safetensors")}) {
+        contents_of("saved/step-00000002/rank-00000.safetensors")}) {
     folder.write(name, theirs);
     EXPECT_THAT(checking(output, name), refuses(output.flag, "would be lost"));
   }

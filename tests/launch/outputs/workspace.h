@@ -24,7 +24,7 @@ class Workspace : public testing::Test {
  protected:
   Workspace() {
     fs::current_path(folder.path());
-    fs::copy(STAGECRAFT_TEST_DATA "/checkpoint-v1", "saved", fs::copy_options::recursive);
+    fs::copy(STAGECRAFT_TEST_DATA "/release-0.1.0/gpt2", "saved", fs::copy_options::recursive);
     fs::create_directory("words");
     folder.write("words/tokenizer.json", small_tokenizer());
     folder.write("text.txt", "all work, and no play\n");

@@ -54,7 +54,7 @@ TEST_F(Writing, TrainSparesItsConfigAndItsModel) {
   expect_refusal(kTrain + "--config c.toml --metrics c.toml", "as --config");
   succeed("export --checkpoint saved --out h");
   expect_refusal("train --data synthetic --model h --trace h/config.json", "as --model");
-  expect_refusal(kTrain + "--out saved/step-00000003", "name the run's folder to resume");
+  expect_refusal(kTrain + "--out saved/step-00000002", "name the run's folder to resume");
 }
 
 TEST_F(Writing, AFileMayBeNamedAfterAPreset) {

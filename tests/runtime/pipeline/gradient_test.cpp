@@ -5,6 +5,7 @@
 
 #include "tests/emulator/cudnn_switch.h"
 #include "tests/runtime/pipeline/rig.h"
+#include "tests/support/families.h"
 #include "tests/support/values.h"
 #include "tests/support/world.h"
 
@@ -82,11 +83,19 @@ TEST_P(Gradients, MatchInALlamaWithGroupedHeadsOf64) {
              .vocab = 97,
              .positions = 40,
              .tied = false,
-             .family = Family::llama,
+             .family = family_named("llama"),
              .given_kv_heads = 1,
              .given_head_size = 64},
             {.samples = 1, .seq = 37});
   expect_reference_gradients(1);
+}
+
+TEST_P(Gradients, MatchUnderEveryCombinationOfTraits) {
+  for (const Family& family : trait_combinations()) {
+    SCOPED_TRACE(family.name);
+    use_model(small_model_of(family), {.samples = 2, .seq = 5});
+    expect_reference_gradients(1);
+  }
 }
 
 TEST_P(Gradients, DriveAClippedUpdateThatDecaysOnlyMatrices) {

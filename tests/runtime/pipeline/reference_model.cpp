@@ -49,7 +49,7 @@ class Gpt {
     for (std::int64_t i = 0; i < hidden; ++i) {
       Id value = weights_.at("wte.weight")[token * hidden + i];
       if (token == config_.padding_token) value = tape_.make(tape_.value(value));
-      if (!config_.is_llama())
+      if (config_.family->positions == Positions::learned)
         value = tape_.add(value, weights_.at("wpe.weight")[position * hidden + i]);
       x.push_back(value);
     }
@@ -59,10 +59,13 @@ class Gpt {
     for (std::int64_t block = 0; block < config_.blocks; ++block) {
       const std::string h = "h." + std::to_string(block) + ".";
       const Ids& qkv = linear(h + "attn.c_attn", norm(h + "ln_1", x));
-      past[block].push_back(config_.is_llama() ? &rotate(qkv, position) : &qkv);
+      past[block].push_back(config_.family->positions == Positions::rotary ? &rotate(qkv, position)
+                                                                           : &qkv);
       add_to_x(linear(h + "attn.c_proj", attend(past[block])));
       const Ids& expanded = linear(h + "mlp.c_fc", norm(h + "ln_2", x));
-      add_to_x(linear(h + "mlp.c_proj", config_.is_llama() ? swiglu(expanded) : gelu(expanded)));
+      add_to_x(linear(h + "mlp.c_proj", config_.family->activation == Activation::swiglu
+                                            ? swiglu(expanded)
+                                            : gelu(expanded)));
     }
     const Id chance = softmax(linear(config_.tied ? "wte" : "lm_head", norm("ln_f", x)))[target];
     return tape_.make(-std::log(tape_.value(chance)), {{chance, -1 / tape_.value(chance)}});
@@ -91,7 +94,7 @@ class Gpt {
   }
 
   const Ids& norm(const std::string& name, const Ids& x) {
-    const Id centre = config_.is_llama() ? tape_.make(0) : mean(x);
+    const Id centre = config_.family->norm == Norm::rms ? tape_.make(0) : mean(x);
     Ids& centred = tape_.list();
     for (const Id value : x) centred.push_back(tape_.subtract(value, centre));
     const Id squares = tape_.dot(centred.data(), centred.data(), std::ssize(x));
@@ -100,8 +103,9 @@ class Gpt {
     for (std::size_t i = 0; i < x.size(); ++i) {
       const Id scaled =
           tape_.multiply(tape_.multiply(centred[i], scale), weights_.at(name + ".weight")[i]);
-      out.push_back(config_.is_llama() ? scaled
-                                       : tape_.add(scaled, weights_.at(name + ".bias")[i]));
+      out.push_back(config_.family->norm == Norm::rms
+                        ? scaled
+                        : tape_.add(scaled, weights_.at(name + ".bias")[i]));
     }
     return out;
   }
@@ -110,11 +114,11 @@ class Gpt {
     Ids& out = tape_.list();
     for (const Id value : x) {
       const Id cube = tape_.multiply(value, tape_.multiply(value, value));
-      const Id mlp_width = tape_.affine(tape_.add(value, tape_.affine(cube, 0.044715)),
-                                        std::sqrt(2 / std::numbers::pi));
-      const double tanh = std::tanh(tape_.value(mlp_width));
+      const Id argument = tape_.affine(tape_.add(value, tape_.affine(cube, 0.044715)),
+                                       std::sqrt(2 / std::numbers::pi));
+      const double tanh = std::tanh(tape_.value(argument));
       out.push_back(tape_.multiply(
-          value, tape_.affine(tape_.make(tanh, {{mlp_width, 1 - tanh * tanh}}), 0.5, 0.5)));
+          value, tape_.affine(tape_.make(tanh, {{argument, 1 - tanh * tanh}}), 0.5, 0.5)));
     }
     return out;
   }

@@ -88,7 +88,7 @@ class PipelineTest : public testing::TestWithParam<Backend> {
       .mlp_width = 40,
       .vocab = 13,
       .positions = 9,
-      .family = Family::llama,
+      .family = family_named("llama"),
       .given_kv_heads = 2,
       .given_head_size = 8,
       .rope = {.theta = 100, .factor = 8, .original_positions = 32},
