@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "kernels/device.h"
 #include "model/parameters.h"
@@ -16,7 +17,7 @@ class WeightSource {
   // Writes the parameter's rows * cols values, in row-major order.
   virtual void read(const Parameter& parameter, std::span<float> values) const = 0;
 
-  // One slice of the bucket, as it lies in its flat buffer.
+  // One slice of the bucket, laid out as in its flat buffer, with zeros in the gaps.
   std::vector<float> read_bucket(const Bucket& bucket, int slice = 0) const;
 };
 

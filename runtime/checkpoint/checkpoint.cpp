@@ -76,7 +76,7 @@ void Checkpoint::visit(const std::string& tensor, std::int64_t width, const Regi
   std::int64_t next = region.first_column;
   const std::int64_t end_column = region.first_column + region.columns;
   for (const auto& [stored, strip] : listed->second) {
-    const auto [first_column, columns] = stored.in(width);
+    const auto [first_column, columns] = stored.value_or(Piece::Columns{0, width});
     if (next >= end_column || first_column > next || first_column + columns <= next ||
         first_column + columns > width)
       continue;
@@ -142,7 +142,7 @@ void Checkpoint::read(const std::string& tensor, std::int64_t width, const Regio
                       std::span<float> values) const {
   visit(tensor, width, region,
         [&](const Source& source, std::string_view bytes, std::int64_t first, std::int64_t end) {
-          const auto [first_column, columns] = source.piece->columns.in(width);
+          const auto [first_column, columns] = source.piece->columns.value_or(Piece::Columns{0, width});
           for (std::int64_t next = first; next < end;) {
             const std::int64_t row = (source.piece->first + next) / columns;
             const std::int64_t column = (source.piece->first + next) % columns;

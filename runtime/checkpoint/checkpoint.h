@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <memory>
+#include <optional>
 
 #include "model/files/safetensors.h"
 #include "model/weights.h"
@@ -62,7 +62,7 @@ class Checkpoint final : public WeightSource {
 
   std::filesystem::path folder_;
   Manifest manifest_;
-  std::map<std::string, std::map<Piece::Columns, Strip>> sources_;  // by tensor
+  std::map<std::string, std::map<std::optional<Piece::Columns>, Strip>> sources_;  // by tensor
   mutable std::map<std::string, OpenFile> open_files_;
 };
 

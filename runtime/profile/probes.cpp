@@ -146,9 +146,9 @@ void measure_copies(Device& device, DeviceRates& rates) {
   rates.upload_bytes = rate(target, pinned, effort.transfer_bytes, Copy::host_to_device);
 }
 
-// A rank's channels, with a buffer to talk from.
+// A rank's routes, with a buffer to talk from.
 struct Network {
-  Network(ProcessGroup& group, Device& device, std::span<const ChannelRoute> routes,
+  Network(ProcessGroup& group, Device& device, std::span<const Route> routes,
           std::int64_t bytes) {
     group.agree([&] { data = rig.emplace(device, Priority::high).random(bytes, DType::fp32); });
     transport = open_transport(group, device, routes);
@@ -164,19 +164,19 @@ int turn_of(const LinkRates& link) {
   return link.to == 0 && link.from % 2 == 0 ? 2 : link.from % 2;
 }
 
-// A channel of two ranks for each link, as in training, since NCCL gives a message fewer thread
-// blocks in a larger communicator. A channel has the number of its turn.
-std::vector<ChannelRoute> routes_of(const std::vector<LinkRates>& links, int rank) {
-  std::vector<ChannelRoute> routes;
+// A route of two ranks for each link, as in training, since NCCL gives a message fewer thread
+// blocks in a larger communicator. A route has the number of its turn.
+std::vector<Route> routes_of(const std::vector<LinkRates>& links, int rank) {
+  std::vector<Route> routes;
   for (const LinkRates& link : links) {
     if (link.from != rank && link.to != rank) continue;
     const int peer = link.from == rank ? link.to : link.from;
-    routes.push_back({.channel = turn_of(link),
+    routes.push_back({.id = turn_of(link),
                       .ranks = {std::min(rank, peer), std::max(rank, peer)},
                       .sends_to = {peer},
                       .receives_from = {peer}});
   }
-  std::ranges::sort(routes, {}, &ChannelRoute::channel);
+  std::ranges::sort(routes, {}, &Route::id);
   return routes;
 }
 
@@ -244,7 +244,7 @@ std::optional<AllReduceRates> probe_all_reduce(ProcessGroup& group, const Comput
   if (ranks == 1) return std::nullopt;
   const std::int64_t bytes = effort_for(compute.device->info()).transfer_bytes;
   const std::int64_t count = bytes / size_of(DType::fp32);
-  ChannelRoute route{.ranks = std::vector<int>(ranks), .summed = count};
+  Route route{.ranks = std::vector<int>(ranks), .summed = count};
   std::iota(route.ranks.begin(), route.ranks.end(), 0);
   Network network(group, *compute.device, {&route, 1}, bytes);
   // Repeated sums grow to infinity, which neither links nor adders are slowed by.
