@@ -17,6 +17,9 @@ class Model {
 
   const ModelConfig& config() const { return config_; }
   const MicrobatchShape& shape() const { return shape_; }
+  static int layers_for(const ModelConfig& config) {
+    return static_cast<int>(2 * config.blocks + 2);
+  }
   int layer_count() const { return static_cast<int>(layers_.size()); }
   const Layer& layer(int index) const { return *layers_[index]; }
   const std::vector<Bucket>& buckets() const { return buckets_; }

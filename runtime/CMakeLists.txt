@@ -35,6 +35,7 @@ stagecraft_library(runtime
   data/watched_file.cpp
   description/model_choice.cpp
   description/presets.cpp
+  description/run_description.cpp
   execution/channels.cpp
   execution/executor.cpp
   execution/kernel_context.cpp
@@ -65,10 +66,11 @@ stagecraft_library(runtime
   placement/topology.cpp
   placement/traps.cpp
   planning/choice.cpp
-  planning/default_schedule.cpp
   planning/estimates.cpp
   planning/layout.cpp
+  planning/machine.cpp
   planning/replanner.cpp
+  planning/run_plan.cpp
   planning/workload.cpp
   profile/files.cpp
   profile/hardware.cpp
@@ -78,7 +80,6 @@ stagecraft_library(runtime
   profile/probes.cpp
   profile/profile.cpp
   profile/step_history.cpp
-  training/batch_notices.cpp
   training/batch_size.cpp
   training/checkpointer.cpp
   training/loss_trend.cpp

@@ -69,8 +69,8 @@ class CurveCommand final : public Command {
         .add("--microbatch-sizes", &sizes_,
              "a point for each; by default --microbatch-size and its halves")
         .at_least(1);
-    flags.add("--schedule", &layout_.schedule, "a name or a table");
-    flags.add("--microbatches", &layout_.microbatches, "in a step; by default the table's, or 8")
+    flags.add("--schedule", &run_.schedule.name, "a name or a table");
+    flags.add("--microbatches", &run_.batch.microbatches, "in a step; by default the table's, or 8")
         .at_least(1);
     flags.add("--steps", &steps_, "timed in each round, after one that is not").at_least(1);
     flags.add("--rounds", &rounds_, "in which the strategies take turns").at_least(1);
@@ -84,27 +84,25 @@ class CurveCommand final : public Command {
   bool collective() const override { return true; }
 
   void run(ProcessGroup& group) override {
-    ModelChoice choice;
-    RunDescription request;
+    const ModelChoice& choice = run_.model;
     group.agree([&] {
-      choice = model_.resolve();
-      layout_.microbatches = given_microbatches(layout_).value_or(kFewestDefaultMicrobatches);
-      request = {.config = choice.config,
-                 .seq = choice.seq,
-                 .layout = layout_,
-                 .memory = {.options = tiers_.resolve()}};
+      constexpr double kRate = 1e-4;
+      run_.model = model_.resolve();
+      run_.batch.microbatches = run_.given_microbatches().value_or(kFewestDefaultMicrobatches);
+      run_.memory = tiers_.resolve();
+      run_.optimizer = {.steps = steps_ + 1, .learning_rate = {.peak = kRate, .floor = kRate}};
     });
 
     const Compute compute = open_compute(group, device_.resolve());
     if (sizes_.empty())
       sizes_ = halves_up_to(choice.microbatch_size_on(compute.device->info().kind));
-    for (const int size : sizes_) measure_size(group, compute, request, size);
+    for (const int size : sizes_) measure_size(group, compute, run_, size);
     if (std::ranges::all_of(points_, [](const Point& point) { return !point.failure.empty(); })) {
       throw AgreedFailure(points_[0].failure, /*bad_input=*/true);
     }
     if (group.rank() != 0) return;
     const std::string title =
-        fmt::format("{} under {} on {} x {}{}", choice.name, layout_.schedule, group.size(),
+        fmt::format("{} under {} on {} x {}{}", choice.name, run_.schedule.name, group.size(),
                     compute.device->info().name,
                     compute.device->info().emulated ? ", whose times mean nothing" : "");
     print_out("{}\n{}", title, text());
@@ -119,15 +117,16 @@ class CurveCommand final : public Command {
     for (const std::string& name : strategies_) {
       points_.push_back({&*std::ranges::find(kStrategies, name, &Strategy::name), size});
     }
-    request.microbatch_size = size;
+    request.model.microbatch_size = size;
+    CostSource costs = Measure::yes;
     for (int round = 0; round < rounds_; ++round) {
       for (Point& point : std::span(points_).subspan(first)) {
         if (!point.failure.empty()) continue;
-        request.layout.recompute = point.strategy->recompute;
+        request.memory.recompute = point.strategy->recompute;
         request.memory.tiers = point.strategy->tiers;
         try {
-          const PreparedRun job(group, compute, request);
-          request.timings = job.timings();
+          const PreparedRun job(group, compute, request, costs);
+          costs = job.timings();
           time_steps(group, job, point);
         } catch (const AgreedFailure& failure) {
           point.failure = failure.what();
@@ -136,10 +135,8 @@ class CurveCommand final : public Command {
     }
   }
 
-  void time_steps(ProcessGroup& group, const PreparedRun& job, Point& point) const {
-    constexpr double kRate = 1e-4;
-    Trainer trainer(group, job,
-                    {.steps = steps_ + 1, .learning_rate = {.peak = kRate, .floor = kRate}});
+  static void time_steps(ProcessGroup& group, const PreparedRun& job, Point& point) {
+    Trainer trainer(group, job);
     trainer.step();
     while (!trainer.done())
       point.step_seconds.push_back(std::ranges::max(gather(group, trainer.step().seconds)));
@@ -202,7 +199,7 @@ class CurveCommand final : public Command {
   ModelFlags model_;
   DeviceFlags device_;
   TierFlags tiers_;
-  LayoutRequest layout_;
+  RunDescription run_{.schedule = {"1f1b"}};
   std::vector<std::string> strategies_ = {"keep", "selective", "full", "host", "ssd"};
   std::vector<int> sizes_;
   int steps_ = 3;

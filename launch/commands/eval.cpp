@@ -19,7 +19,6 @@
 #include "runtime/faults/watchdog.h"
 #include "runtime/inference/scorer.h"
 #include "runtime/placement/cores.h"
-#include "runtime/training/batch_size.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -48,19 +47,23 @@ class EvalCommand final : public Command {
         .at_most(1e6);
 
     flags.section("Pipeline");
-    flags.add("--schedule", &layout_.schedule, "a name or a table, whose forward passes are run");
+    flags.add("--schedule", &run_.schedule.name, "a name or a table, whose forward passes are run");
     flags
-        .add("--microbatches", &layout_.microbatches,
+        .add("--microbatches", &run_.batch.microbatches,
              "in a pipeline's batch; by default as in `train`")
         .at_least(1);
     flags
-        .add("--microbatch-size", &microbatch_size_,
+        .add("--microbatch-size", &run_.model.microbatch_size,
              "samples in a microbatch; by default as in `train`")
         .at_least(1);
-    flags.add("--chunks", &layout_.chunks, "stages on a rank, where the schedule leaves that open")
+    flags
+        .add("--chunks", &run_.schedule.chunks,
+             "stages on a rank, where the schedule leaves that open")
         .at_least(1);
-    flags.add("--replicas", &layout_.replicas, "pipelines that share the ranks").at_least(1);
-    flags.add("--split", &layout_.blocks, "layers on each stage; by default, by estimated cost")
+    flags.add("--replicas", &run_.mesh.replicas, "pipelines that share the ranks").at_least(1);
+    flags
+        .add("--split", &run_.schedule.blocks,
+             "layers on each stage; by default, by estimated cost")
         .at_least(0);
     device_.declare(flags);
     flags.add("--timeout", &timeout_, "seconds for which a rank may make no progress").at_least(1);
@@ -70,18 +73,18 @@ class EvalCommand final : public Command {
 
   void run(ProcessGroup& group) override {
     speaks_ = group.rank() == 0;
-    layout_.ranks = group.size();
     Watchdog watchdog(group, timeout_);
     group.agree([&] { saved_ = model_flags_.resolve(); });
     const Compute compute = open_compute(group, device_.resolve());
     watchdog.enter("loading data");
-    group.agree([&] { open_inputs(compute); });
+    RealMachine machine(group, compute, Measure::no);
+    open_inputs(machine);
     // A run that is still going may save between two ranks' looking.
     require_same_settings(
         group, {{"the model", saved_.folder}, {"the data", loader_->corpus().fingerprint()}});
 
     watchdog.enter("loading weights");
-    Scorer scorer(group, compute, *model_, *weights_, layout_);
+    Scorer scorer(run_, machine, shape_, *weights_);
     say(description(scorer));
     const Watchdog::Attachment watched(watchdog, [&] { return scorer.runner().activity(); });
     const Clock::time_point start = Clock::now();
@@ -100,16 +103,27 @@ class EvalCommand final : public Command {
   }
 
  private:
-  void open_inputs(const Compute& compute) {
+  void open_inputs(Machine& machine) {
+    run_.model.config = saved_.config;
+    run_.model.seq = seq_.value_or(saved_.usual_seq);
+    std::optional<Corpus> corpus;
+    shape_ = shape_run(run_, machine, [&] { return corpus.emplace(open_corpus()).size(); });
+    machine.group().agree([&] {
+      weights_ = open_saved_weights(saved_.folder, *shape_.model);
+      const std::int64_t all = ceil_div(corpus.value().size(), shape_.batch.tokens());
+      loader_ = std::make_unique<Loader>(
+          Loader::for_validation(corpus.value(), shape_.batch, most_batches_.value_or(all)));
+    });
+  }
+
+  Corpus open_corpus() {
     if (paths_.empty() || paths_[0] == "synthetic") {
       throw std::invalid_argument(
           "--data names no file, and a loss needs one; give a text or token file");
     }
-    const std::int64_t seq = seq_.value_or(saved_.usual_seq);
-    draft_table(Model(saved_.config, {.seq = seq}), layout_);  // checks the flags before the data
     text_.tokenizer = saved_.tokenizer;
     text_.threads = static_cast<int>(own_cores().size());
-    const Corpus corpus = Corpus::open(paths_, saved_.config.vocab, 0, text_, token_type_);
+    Corpus corpus = Corpus::open(paths_, saved_.config.vocab, 0, text_, token_type_);
     if (corpus.has_bytes() && !saved_.reads_bytes()) {
       throw std::invalid_argument(fmt::format(
           "--data has text, but '{}' has no tokenizer to read it with; give the model's with "
@@ -118,29 +132,15 @@ class EvalCommand final : public Command {
     }
     data_notices_ =
         check_data_matches(corpus, {}, {saved_.tokenizer, saved_.reads_bytes(), saved_.folder});
-    const BatchSize batch = choose_batch({.config = saved_.config,
-                                          .seq = seq,
-                                          .device = compute.device->info().kind,
-                                          .replicas = layout_.replicas,
-                                          .microbatch_size = microbatch_size_,
-                                          .microbatches = given_microbatches(layout_),
-                                          .data_tokens = corpus.size()});
-    layout_.microbatches = batch.microbatches;
-    model_ = std::make_unique<Model>(saved_.config,
-                                     MicrobatchShape{batch.microbatch_size, seq, compute.dtype});
-    weights_ = open_saved_weights(saved_.folder, *model_);
-    const BatchShape shape{model_->shape(), batch.microbatches, layout_.replicas};
-    const std::int64_t all = ceil_div(corpus.size(), shape.tokens());
-    loader_ = std::make_unique<Loader>(
-        Loader::for_validation(corpus, shape, most_batches_.value_or(all)));
+    return corpus;
   }
 
   std::string description(const Scorer& scorer) const {
     const Corpus& corpus = loader_->corpus();
     const Compute& compute = scorer.kernels().compute();
     std::vector<std::vector<std::string>> rows = {
-        {"model",
-         fmt::format("{}: {} parameters", saved_.folder, format_count(model_->parameter_count()))},
+        {"model", fmt::format("{}: {} parameters", saved_.folder,
+                              format_count(shape_.model->parameter_count()))},
         {"data", fmt::format("{}: {} tokens ({})", corpus.name(), format_count(corpus.size()),
                              corpus.formats())},
         {"device", compute.description},
@@ -153,7 +153,7 @@ class EvalCommand final : public Command {
   }
 
   void conclude(double loss, double seconds, const std::vector<std::int64_t>& bytes) const {
-    const std::int64_t seq = model_->shape().seq;
+    const std::int64_t seq = shape_.model->shape().seq;
     const std::int64_t tokens = loader_->samples() * seq;
     say(fmt::format(
         "loss {:.6f}, perplexity {:.6g}, over {} samples of {} tokens, at {:.0f} tokens/s\n", loss,
@@ -178,15 +178,14 @@ class EvalCommand final : public Command {
   std::string token_type_;
   std::optional<std::int64_t> seq_;
   std::optional<std::int64_t> most_batches_;
-  std::optional<std::int64_t> microbatch_size_;
-  LayoutRequest layout_;
+  RunDescription run_{.schedule = {"1f1b"}, .purpose = Purpose::evaluate};
   double timeout_ = 600;
   bool json_ = false;
 
   bool speaks_ = false;
   SavedChoice saved_;
   std::vector<std::string> data_notices_;
-  std::unique_ptr<Model> model_;
+  RunShape shape_;
   std::unique_ptr<WeightSource> weights_;
   std::unique_ptr<Loader> loader_;
 };

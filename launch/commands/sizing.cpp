@@ -10,7 +10,7 @@
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/offload/sizing.h"
-#include "runtime/profile/hardware.h"
+#include "runtime/planning/run_plan.h"
 #include "runtime/units.h"
 #include "scheduler/timing/summary.h"
 
@@ -34,9 +34,9 @@ class SizingCommand final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.section("Run");
-    flags.add("--ranks", &layout_.ranks, "GPUs in the pipeline").at_least(1);
-    flags.add("--schedule", &layout_.schedule, "a name or a table");
-    flags.add("--microbatches", &layout_.microbatches, "as in `train`").at_least(1);
+    flags.add("--ranks", &ranks_, "GPUs in the pipeline").at_least(1);
+    flags.add("--schedule", &run_.schedule.name, "a name or a table");
+    flags.add("--microbatches", &run_.batch.microbatches, "as in `train`").at_least(1);
     recompute_.declare(flags);
     flags.section("Cluster");
     flags.add("--hardware", &hardware_, "a preset or a file, as in `compare`");
@@ -53,18 +53,13 @@ class SizingCommand final : public Command {
     const double ssd_rate = ssds_ * bytes_in("--ssd-rate", ssd_rate_);
     const double endurance = ssds_ * bytes_in("--ssd-endurance", endurance_);
     const Hardware hardware = find_hardware(hardware_);
-    const ModelChoice choice = model_.resolve();
-    BatchRequest request = choice.batch_on(DeviceKind::cuda);
-    request.microbatches = given_microbatches(layout_);
-    const BatchSize batch = choose_batch(request);
-    layout_.microbatches = batch.microbatches;
-    const Model model(choice.config,
-                      {.samples = batch.microbatch_size, .seq = choice.seq, .dtype = DType::bf16});
-    const Timings timings = timings_on(hardware, model);
-    layout_.recompute = recompute_.resolve();
-    const Layout layout = make_layout(model, layout_, timings);
+    const ModelChoice& choice = run_.model = model_.resolve();
+    run_.memory.recompute = recompute_.resolve();
+    ModelledMachine machine(hardware, ranks_);
+    const RunPlan plan = plan_run(run_, machine);
+    const Layout& layout = plan.layout;
 
-    const double step = summarize(layout.plan, predict_step(layout, timings)).step;
+    const double step = summarize(layout.plan, predict_step(layout, plan.timings)).step;
     const double bytes = saved_bytes(layout);
     const double formula =
         pipeoffload_ratio(choice.config.hidden, choice.seq,
@@ -90,10 +85,10 @@ class SizingCommand final : public Command {
     print_out(
         "To offload all activations of {} under {} on {} x {}, as simulated, for the busiest "
         "GPU:\n{}",
-        choice.name, layout_.schedule, layout_.ranks, hardware.name,
+        choice.name, run_.schedule.name, ranks_, hardware.name,
         text_table(
-            {{"step", fmt::format("{} microbatches x {} samples x {}", batch.microbatches,
-                                  batch.microbatch_size, choice.seq)},
+            {{"step", fmt::format("{} microbatches x {} samples x {}", plan.batch.microbatches,
+                                  plan.batch.microbatch.samples, choice.seq)},
              {"saved",
               fmt::format("{} in a step of {}", format_bytes(bytes), format_seconds(step))},
              {"bandwidth needed", fmt::format("{:.3g} GB/s", needed_rate(bytes, step) / 1e9)},
@@ -109,7 +104,8 @@ class SizingCommand final : public Command {
  private:
   ModelFlags model_;
   RecomputeFlag recompute_;
-  LayoutRequest layout_;
+  RunDescription run_{.schedule = {"1f1b"}};
+  int ranks_ = 1;
   std::string hardware_ = "h100";
   std::string host_rate_ = "21GB";  // PipeOffload's figure for an H100
   double ssds_ = 4;

@@ -36,8 +36,8 @@ void RecomputeFlag::declare(Flags& flags) {
       .stored();
 }
 
-Recompute RecomputeFlag::resolve() const {
-  return given() ? named<Recompute>(kRecomputeNames, level_) : Recompute::none;
+std::optional<Recompute> RecomputeFlag::resolve() const {
+  return level_.empty() ? std::nullopt : std::optional(named<Recompute>(kRecomputeNames, level_));
 }
 
 void TierFlags::declare(Flags& flags) {
@@ -49,12 +49,11 @@ void TierFlags::declare(Flags& flags) {
       .one_of({"auto", "off"});
 }
 
-TierOptions TierFlags::resolve() const {
-  TierOptions options{.host_bytes = bytes_if_given("--host-limit", host_limit_),
-                      .rate = bytes_if_given("--offload-rate", rate_),
-                      .gpudirect = gpudirect_ == "auto"};
-  if (names_folders()) options.folders = folders_;
-  return options;
+MemoryDescription TierFlags::resolve() const {
+  return {.folders = folders_,
+          .host_bytes = bytes_if_given("--host-limit", host_limit_),
+          .rate = bytes_if_given("--offload-rate", rate_),
+          .gpudirect = gpudirect_ == "auto"};
 }
 
 void MemoryFlags::declare(Flags& flags) {
@@ -73,27 +72,27 @@ void MemoryFlags::declare(Flags& flags) {
   flags.add("--ssd-endurance", &endurance_, "the bytes written that one SSD is rated for");
 }
 
-MemoryRequest MemoryFlags::resolve() const {
-  MemoryRequest request{.limit = bytes_if_given("--memory-limit", limit_),
-                        .options = tiers_.resolve()};
-  const bool bounds_host = request.options.host_bytes.has_value();
+MemoryDescription MemoryFlags::resolve() const {
+  MemoryDescription memory = tiers_.resolve();
+  memory.limit = bytes_if_given("--memory-limit", limit_);
+  memory.recompute = recompute_.resolve();
+  const bool bounds_host = memory.host_bytes.has_value();
   if (offload_ == "none") {
-    request.tiers.emplace();
+    memory.tiers.emplace();
   } else if (offload_ == "host" || (offload_.empty() && bounds_host)) {
-    request.tiers = {Tier::host};
-    if (bounds_host && tiers_.names_folders()) request.tiers->push_back(Tier::ssd);
-  } else if (offload_ == "ssd" || tiers_.names_folders()) {
-    request.tiers = {Tier::ssd};
-    if (bounds_host) request.tiers->push_back(Tier::host);
+    memory.tiers = {Tier::host};
+    if (bounds_host && !memory.folders.empty()) memory.tiers->push_back(Tier::ssd);
+  } else if (offload_ == "ssd" || !memory.folders.empty()) {
+    memory.tiers = {Tier::ssd};
+    if (bounds_host) memory.tiers->push_back(Tier::host);
   }
-  if (!policy_.empty()) request.policy = named<OffloadPolicy>(kOffloadPolicyNames, policy_);
-  if (request.policy == OffloadPolicy::lifetime && !request.limit) {
+  if (!policy_.empty()) memory.policy = named<OffloadPolicy>(kOffloadPolicyNames, policy_);
+  if (memory.policy == OffloadPolicy::lifetime && !memory.limit) {
     throw std::invalid_argument(
         "--offload-policy is 'lifetime', which offloads what a limit needs, but there is none; "
-        "give "
-        "--memory-limit, or choose 'adaptive'");
+        "give --memory-limit, or choose 'adaptive'");
   }
-  return request;
+  return memory;
 }
 
 }  // namespace stagecraft

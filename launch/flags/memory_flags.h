@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "launch/flags/flags.h"
-#include "runtime/training/prepared_run.h"
+#include "runtime/description/run_description.h"
 
-// The flags that trade memory for time. What resolves them throws std::invalid_argument.
+// The flags that trade memory for time. Each `resolve` throws std::invalid_argument.
 namespace stagecraft {
 
 // A size such as 40GiB, above zero.
@@ -18,8 +18,7 @@ inline constexpr const char* kUsualEndurance = "600TB";  // of a 1 TB consumer S
 class RecomputeFlag {
  public:
   void declare(Flags& flags);
-  Recompute resolve() const;
-  bool given() const { return !level_.empty(); }
+  std::optional<Recompute> resolve() const;
 
  private:
   std::string level_;
@@ -29,8 +28,7 @@ class RecomputeFlag {
 class TierFlags {
  public:
   void declare(Flags& flags);
-  TierOptions resolve() const;
-  bool names_folders() const { return !folders_.empty(); }
+  MemoryDescription resolve() const;
 
  private:
   std::vector<std::string> folders_;
@@ -42,8 +40,7 @@ class TierFlags {
 class MemoryFlags {
  public:
   void declare(Flags& flags);
-  const RecomputeFlag& recompute() const { return recompute_; }
-  MemoryRequest resolve() const;
+  MemoryDescription resolve() const;
   double ssd_endurance() const { return bytes_in("--ssd-endurance", endurance_); }
 
  private:

@@ -70,7 +70,7 @@ std::int64_t count_in(const FlagWords& flags, const std::string& name) {
 void describe_released(SavedRun& run, const Progress& before) {
   const Progress& progress = run.manifest.progress;
   const std::int64_t steps = std::max<std::int64_t>(progress.step - before.step, 1);
-  run.batch = (progress.samples - before.samples + steps / 2) / steps;
+  run.batch.samples = (progress.samples - before.samples + steps / 2) / steps;
   Settings& settings = run.manifest.settings;
   run.manifest.run.flags = {{"--seq", {settings["seq"]}},
                             {"--seed", {settings["seed"]}},
@@ -90,26 +90,6 @@ void follow_moved_files(StoredFlags& run, const fs::path& folder) {
       }
     }
   }
-}
-
-void inherit_batch(FlagWords& flags, const SavedRun& run, const FlagWords& given, int ranks) {
-  const std::int64_t saved_replicas = count_in(flags, "--replicas");
-  const std::int64_t replicas = given.contains("--replicas") ? count_in(given, "--replicas")
-                                                             : std::gcd(saved_replicas, ranks);
-  flags["--replicas"] = {std::to_string(replicas)};
-  const std::int64_t size = count_in(flags, "--microbatch-size");
-  const bool has_total = given.contains("--global-batch");
-  const std::int64_t batch = has_total ? count_in(given, "--global-batch") : run.batch;
-  if (!given.contains("--microbatches")) {
-    if (batch % (size * replicas) != 0) flags.erase("--microbatch-size");
-  } else if (has_total) {
-    flags.erase("--microbatch-size");
-  } else if (const std::int64_t parts = count_in(given, "--microbatches") * replicas;
-             replicas != saved_replicas && batch % parts == 0) {
-    flags["--microbatch-size"] = {std::to_string(batch / parts)};
-  }
-  flags.erase("--microbatches");
-  flags.erase("--global-batch");
 }
 
 }  // namespace
@@ -133,7 +113,9 @@ std::optional<SavedRun> find_saved_run(ProcessGroup& group, const fs::path& fold
     run.manifest = Checkpoint(run.checkpoint).manifest();
     follow_moved_files(run.manifest.run, folder);
     if (run.has_all_flags()) {
-      run.batch = count_in(run.manifest.run.flags, "--global-batch");
+      const FlagWords& flags = run.manifest.run.flags;
+      run.batch = {count_in(flags, "--global-batch"), count_in(flags, "--microbatch-size"),
+                   static_cast<int>(count_in(flags, "--replicas"))};
     } else {
       describe_released(run, steps[1] == 0
                                  ? Progress{}
@@ -149,7 +131,9 @@ FlagWords inherited_flags(const SavedRun& run, const FlagWords& given, int ranks
   const auto changes = [&](const char* name) {
     return given.contains(name) && (!saved.contains(name) || given.at(name) != saved.at(name));
   };
-  if (run.has_all_flags()) inherit_batch(flags, run, given, ranks);
+  for (const char* name : {"--global-batch", "--microbatches", "--microbatch-size"})
+    flags.erase(name);
+  flags["--replicas"] = {std::to_string(std::gcd(run.batch.replicas, ranks))};
 
   // These mean something only on the device, or in the pipeline, for which they were given.
   if (changes("--device") && given.at("--device")[0] != "auto") {

@@ -6,6 +6,7 @@
 
 #include "comm/process_group.h"
 #include "runtime/checkpoint/manifest.h"
+#include "runtime/description/run_description.h"
 
 // What a resume takes from the run that it continues.
 namespace stagecraft {
@@ -14,7 +15,7 @@ struct SavedRun {
   std::filesystem::path folder;
   std::filesystem::path checkpoint;  // the newest whose manifest and small files are whole
   Manifest manifest;                 // its paths name the files where they are now
-  std::int64_t batch = 0;            // samples in a step, over all replicas
+  SavedBatch batch;
 
   // Version 0.1.0 stored no flags. Those that its other fields give are filled in.
   bool has_all_flags() const { return manifest.run.ranks > 0; }
@@ -27,7 +28,7 @@ struct SavedRun {
 std::optional<SavedRun> find_saved_run(ProcessGroup& group, const std::filesystem::path& folder);
 
 // The saved values of the flags that are not given, where they suit the given ones and the rank
-// count. The count of microbatches is left to follow from SavedRun::batch.
+// count. The batch's flags are left out, since `choose_batch` derives them from SavedRun::batch.
 FlagWords inherited_flags(const SavedRun& run, const FlagWords& given, int ranks);
 
 // Throws std::invalid_argument unless `model`, a folder, holds the weights that the run started

@@ -1,17 +1,11 @@
 #include "runtime/description/model_choice.h"
 
+#include "runtime/description/run_description.h"
+
 namespace stagecraft {
 
-BatchRequest ModelChoice::batch_on(DeviceKind device) const {
-  return {.config = config,
-          .seq = seq,
-          .base = base_microbatch,
-          .device = device,
-          .microbatch_size = microbatch_size};
-}
-
 std::int64_t ModelChoice::microbatch_size_on(DeviceKind device) const {
-  return choose_batch(batch_on(device)).microbatch_size;
+  return choose_batch({.model = *this}, device).microbatch_size;
 }
 
 }  // namespace stagecraft

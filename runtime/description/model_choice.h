@@ -21,8 +21,6 @@ struct ModelChoice {
   std::string tokenizer;  // its path; empty where text is read as bytes
   bool resumed = false;   // `folder` is then a checkpoint of the run itself
 
-  // All that these flags say of a batch on this kind of device.
-  BatchRequest batch_on(DeviceKind device) const;
   // The one that was given, or else `train`'s default on plenty of data.
   std::int64_t microbatch_size_on(DeviceKind device) const;
 };

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "runtime/data/loader.h"
 #include "runtime/execution/step_runner.h"
+#include "runtime/planning/run_plan.h"
 
 namespace stagecraft {
 
@@ -12,22 +12,20 @@ namespace stagecraft {
 // make the same calls; they throw AgreedFailure.
 class Scorer {
  public:
-  // `compute` and the model must outlive it.
-  Scorer(ProcessGroup& group, const Compute& compute, const Model& model,
-         const WeightSource& weights, LayoutRequest request);
+  // The description is for Purpose::evaluate. The machine must outlive the scorer.
+  Scorer(const RunDescription& description, RealMachine& machine, RunShape shape,
+         const WeightSource& weights);
 
-  const KernelContext& kernels() const { return kernels_; }
-  const Layout& layout() const { return layout_; }
+  const KernelContext& kernels() const { return machine_.kernels(); }
+  const Layout& layout() const { return plan_.layout; }
   StepRunner& runner() { return runner_; }
 
   // Over all of a loader made for validation. `after_batch` gets the count of batches done.
   double mean_loss(Loader& loader, const std::function<void(std::int64_t)>& after_batch);
 
  private:
-  ProcessGroup& group_;
-  const Model& model_;
-  KernelContext kernels_;
-  Layout layout_;
+  RealMachine& machine_;
+  RunPlan plan_;
   StepRunner runner_;
 };
 

@@ -81,13 +81,14 @@ TierChannel measure(ProcessGroup& group, Device& device, Tier tier, const Drives
 }
 
 // Returns where the drives are, and how they are reached.
-std::string open_drives(const Compute& compute, const TierOptions& options, Tiers& tiers) {
+std::string open_drives(const Compute& compute, const MemoryDescription& memory, Tiers& tiers) {
   std::vector<std::string> parts;
-  for (const std::string& folder : options.folders) {
+  for (const std::string& folder :
+       memory.folders.empty() ? std::vector<std::string>{"."} : memory.folders) {
     Drive& drive = *tiers.drives.emplace_back(std::make_unique<Drive>(folder));
     if (compute.on_gpu()) {
       const std::string why_not =
-          options.gpudirect ? drive.try_direct_access(*compute.device) : "--gpudirect is off";
+          memory.gpudirect ? drive.try_direct_access(*compute.device) : "--gpudirect is off";
       if (!why_not.empty()) {
         tiers.notices.push_back(
             fmt::format("GPUDirect Storage is not in use for '{}': {}", folder, why_not));
@@ -109,32 +110,38 @@ std::string open_drives(const Compute& compute, const TierOptions& options, Tier
 
 }  // namespace
 
+TierChannel channel_to(Tier tier, const MemoryDescription& memory, DeviceKind device,
+                       const TierChannel& measured) {
+  TierChannel channel = measured;
+  channel.tier = tier;
+  if (memory.rate) channel.store_rate = channel.load_rate = *memory.rate;
+  if (device == DeviceKind::cpu)
+    channel.compute_per_byte = 1 / (tier == Tier::host ? channel.store_rate : kChecksumRate);
+  if (tier == Tier::host) channel.capacity = memory.host_bytes.value_or(channel.capacity);
+  return channel;
+}
+
 Tiers open_tiers(ProcessGroup& group, const Compute& compute, const std::vector<Tier>& wanted,
-                 const TierOptions& options, std::int64_t copy_bytes) {
+                 const MemoryDescription& memory, std::optional<std::int64_t> probe_bytes) {
   Tiers tiers;
   for (const Tier tier : wanted) {
     std::string description = "pinned host memory";
     if (tier == Tier::ssd) {
-      group.agree([&] { description = open_drives(compute, options, tiers); });
+      group.agree([&] { description = open_drives(compute, memory, tiers); });
     } else if (!compute.on_gpu()) {
       tiers.notices.emplace_back(
           "a CPU's device memory is the host's, so only --offload ssd shrinks the process");
     }
 
-    TierChannel channel;
-    if (options.rate) {
-      channel.store_rate = channel.load_rate = *options.rate;
-    } else if (!compute.device->info().emulated) {
-      channel = measure(group, *compute.device, tier, tiers.drives, copy_bytes);
-      description += fmt::format(", measured at {}/s out and {}/s back for a rank",
-                                 format_bytes(channel.store_rate), format_bytes(channel.load_rate));
+    const DeviceInfo& device = compute.device->info();
+    TierChannel measured;
+    if (probe_bytes && !memory.rate && !device.emulated) {
+      measured = measure(group, *compute.device, tier, tiers.drives, *probe_bytes);
+      description +=
+          fmt::format(", measured at {}/s out and {}/s back for a rank",
+                      format_bytes(measured.store_rate), format_bytes(measured.load_rate));
     }
-    channel.tier = tier;
-    if (!compute.on_gpu()) {
-      channel.compute_per_byte = 1 / (tier == Tier::host ? channel.store_rate : kChecksumRate);
-    }
-    if (tier == Tier::host) channel.capacity = options.host_bytes.value_or(channel.capacity);
-    tiers.channels.push_back(channel);
+    tiers.channels.push_back(channel_to(tier, memory, device.kind, measured));
     tiers.descriptions.push_back(description);
   }
   return tiers;

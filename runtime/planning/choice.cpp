@@ -3,13 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
-#include <set>
 #include <stdexcept>
 #include <utility>
 
 #include "comm/gather.h"
+#include "runtime/description/run_description.h"
 #include "runtime/planning/estimates.h"
 #include "scheduler/evaluate.h"
 #include "scheduler/files/table_file.h"
@@ -19,207 +20,302 @@
 namespace stagecraft {
 namespace {
 
-constexpr double kNever = std::numeric_limits<double>::infinity();
-// Simulated times in one band of this width are as good as equal, and the smaller layout wins.
-constexpr double kBandRatio = 1.002;
-
-struct Candidate {
-  LayoutRequest request;
-  bool planned = false;   // the request's schedule then gives only the placement and the split
-  bool offloads = false;  // whether the planner may
-};
+// The candidates of a run that names no schedule, the simplest first. All give one rank's bits.
+constexpr std::array kDefaults = {"1f1b", "zb-h1", "zb-1p", "interleaved-zb", "zb-v", "v-half"};
+// Under `auto`, the planner reorders the ops of these schedules' placements.
+constexpr std::array<std::string_view, 3> kPlacements = {"zb-h1", "zb-v", "interleaved-zb"};
 
 struct Score {
-  double seconds = kNever;  // unless it fits
-  std::int64_t bytes = std::numeric_limits<std::int64_t>::max();
-
-  double band() const { return std::floor(std::log(seconds) / std::log(kBandRatio)); }
-  bool beats(const Score& other) const {
-    return std::pair(band(), bytes) < std::pair(other.band(), other.bytes);
-  }
+  int candidate = 0;  // its place in the list that the ranks share out
+  int rank = 0;       // that tried it
+  double seconds = 0;
+  std::int64_t bytes = 0;  // on the fullest rank
+  bool fits = false;
 };
 
-// Two-way schedules are left out, since their bits differ.
-std::vector<LayoutRequest> named_requests(const Model& model, LayoutRequest request) {
-  const std::optional<int> asked = request.chunks;
-  std::vector<LayoutRequest> requests;
-  for (const std::string& name : schedule_names()) {
-    request.schedule = name;
-    for (const std::optional<int> chunks : {asked, std::optional(4)}) {
-      if (chunks != asked && (asked || !leaves_chunks_open(name))) continue;
-      request.chunks = chunks;
-      try {
-        if (!ranks_of_stages(draft_table(model, request)).empty()) requests.push_back(request);
-      } catch (const std::invalid_argument&) {
-        continue;  // this one does not suit the model, the ranks or the flags
-      }
-    }
-  }
-  return requests;
+// Under `auto`, simulated times within 0.2% count as equal, and the smaller layout wins.
+bool is_better(const Score& one, const Score& other) {
+  const auto order = [](const Score& score) {
+    const double band = std::floor(std::log(score.seconds) / std::log(1.002));
+    return std::pair(score.fits ? band : std::numeric_limits<double>::infinity(), score.bytes);
+  };
+  return order(one) < order(other);
 }
 
-class Chooser {
+// The first candidate sets the memory to keep within. It is 1F1B, unless the chunks or the split
+// rule that out. A later one must be faster by more than the noise in the timings.
+Score best_default(std::vector<Score> scores) {
+  constexpr double kWorthwhile = 0.995;
+  std::ranges::sort(scores, {}, &Score::candidate);
+  const Score* best = nullptr;
+  for (const Score& score : scores) {
+    if (!score.fits || score.bytes > scores.front().bytes) continue;
+    if (best == nullptr || score.seconds < kWorthwhile * best->seconds) best = &score;
+  }
+  return best != nullptr ? *best : std::ranges::min(scores, {}, &Score::bytes);
+}
+
+// The layouts that one rank has tried and kept, and the way in which all ranks adopt one of them.
+class Contest {
  public:
-  Chooser(const Model& model, const Timings& timings) : model_(model), timings_(timings) {}
+  struct Entry {
+    Score score;
+    Layout layout;
+  };
 
-  void consider(const Candidate& candidate, double seconds) {
-    if (candidate.planned) return plan(candidate, seconds);
-    const Layout layout = offer(candidate.request);
-    if (fits(layout, candidate.request) || !candidate.request.blocks.empty()) return;
-    LayoutRequest leaner = candidate.request;
-    leaner.blocks = blocks_of(leanest_split(layout));
-    offer(leaner);
+  Contest(ProcessGroup& group, const Model& model, const Timings& timings)
+      : group_(group), model_(model), timings_(timings) {}
+
+  Layout lay_out(const LayoutRequest& request) const {
+    return make_layout(model_, request, timings_);
   }
 
-  // Rank 0 has tried the first candidate, so some rank has a result.
-  LayoutRequest agree(ProcessGroup& group, LayoutRequest request, Score& score) const {
-    const std::vector<Score> scores = gather(group, score_);
-    int winner = 0;
-    for (int rank = 1; rank < group.size(); ++rank)
-      winner = scores[rank].beats(scores[winner]) ? rank : winner;
-    score = scores[winner];
-    request.table =
-        parse_table(group.broadcast(best_.table ? format_table(*best_.table) : "", winner));
-    request.schedule = "auto: " + group.broadcast(best_.schedule, winner);
-    request.blocks = gather_lists(group, best_.blocks)[winner];
-    request.recompute = gather(group, best_.recompute)[winner];
-    request.chunks.reset();
-    return request;
+  // Calls `work` for this rank's share of the indices below `count`.
+  template <typename Work>
+  void share_out(std::size_t count, const Work& work) {
+    group_.agree([&] {
+      for (std::size_t index = group_.rank(); index < count; index += group_.size()) work(index);
+    });
   }
 
- private:
-  static bool fits(const Layout& layout, const LayoutRequest& request) {
-    return !request.offload.limit || largest_total(layout) <= *request.offload.limit;
+  // The reference holds until the next call.
+  const Entry& enter(const LayoutRequest& request, std::size_t candidate = 0) {
+    Layout layout = lay_out(request);
+    const bool within_limit = fits(layout, request.offload);
+    const Score score{static_cast<int>(candidate), group_.rank(),
+                      within_limit ? predicted_seconds(layout, timings_) : 0, largest_total(layout),
+                      within_limit};
+    return entries_.emplace_back(Entry{score, std::move(layout)});
   }
 
-  Layout offer(LayoutRequest request) {
-    Layout layout = make_layout(model_, request, timings_);
-    const Score score{fits(layout, request) ? predicted_seconds(layout, timings_) : kNever,
-                      largest_total(layout)};
-    if (score.beats(score_)) {
-      score_ = score;
-      best_ = std::move(request);
-      best_.table = layout.table;
-      best_.blocks = blocks_of(layout.split);
+  // Drops all of this rank's entries but the best under `auto`, since a layout can be large.
+  void keep_best() {
+    std::ranges::stable_sort(entries_, is_better, &Entry::score);
+    entries_.resize(std::min<std::size_t>(entries_.size(), 1));
+  }
+
+  // Of every rank's entries, by rank.
+  std::vector<Score> scores() const {
+    std::vector<Score> own(entries_.size());
+    std::ranges::transform(entries_, own.begin(), &Entry::score);
+    std::vector<Score> all;
+    for (const std::vector<Score>& list : gather_lists(group_, own))
+      all.insert(all.end(), list.begin(), list.end());
+    return all;
+  }
+
+  // The winner's rank has its layout. The others lower the same table, split and recomputation.
+  Layout adopt(const Score& winner, LayoutRequest request) {
+    const bool has_it = winner.rank == group_.rank();
+    Layout layout;
+    for (Entry& entry : entries_) {
+      if (has_it && entry.score.candidate == winner.candidate) layout = std::move(entry.layout);
     }
+    request.schedule = group_.broadcast(layout.schedule, winner.rank);
+    request.table =
+        parse_table(group_.broadcast(has_it ? format_table(layout.table) : "", winner.rank));
+    request.blocks = blocks_of(gather_lists(group_, layout.split)[winner.rank]);
+    request.recompute = gather(group_, layout.recompute)[winner.rank];
+    request.chunks.reset();
+    group_.agree([&] {
+      if (!has_it) layout = lay_out(request);
+    });
     return layout;
   }
 
-  // Evens out what the ranks hold, rather than their time.
-  static Split leanest_split(const Layout& layout) {
-    constexpr int kTries = 200;
-    constexpr double kBytesAWeight = 16;
-    const std::vector<int> rank_of = ranks_of_stages(layout.table);
-    const auto most_held = [&](const Split& split) {
-      std::vector<double> held =
-          evaluate(layout.table, stage_costs(layout.workload, split)).peak_memory;
-      for (int stage = 0; stage < layout.table.stages; ++stage) {
-        for (int layer = split[stage]; layer < split[stage + 1]; ++layer) {
-          for (const int group : layout.workload.layers[layer].buckets) {
-            held[rank_of[stage]] += kBytesAWeight * layout.workload.bucket_sizes[group];
-          }
-        }
-      }
-      return std::ranges::max(held);
-    };
-    return refined_split(layout.split, most_held, kTries);
-  }
-
-  // Pools of slots hold more than the planner counts, by an amount that depends on the table. So
-  // each round takes its limits from the table before.
-  void plan(const Candidate& candidate, double seconds) {
-    constexpr int kRounds = 2;
-    LayoutRequest request = candidate.request;
-    LayoutRequest as_tabled = request;
-    as_tabled.offload.policy = OffloadPolicy::table;
-    as_tabled.offload.limit.reset();
-    Layout last = make_layout(model_, as_tabled, timings_);
-    request.blocks = as_tabled.blocks = blocks_of(last.split);
-    request.schedule = fmt::format("planned on the placement of {}", request.schedule);
-
-    planner::Problem problem = problem_of(last, candidate.offloads);
-    for (int round = 0; round < kRounds; ++round) {
-      if (request.offload.limit) {
-        std::vector<std::int64_t> room;
-        for (int rank = 0; rank < last.table.ranks(); ++rank) {
-          const RankMemory memory = last.memory_of(rank);
-          room.push_back(*request.offload.limit - (memory.total() - memory.activations));
-        }
-        problem.limits = planner_limits(last, problem.costs, room);
-      }
-      try {
-        request.table = as_tabled.table =
-            planner::plan(problem, {.budget = {.deadline = planner::now() + seconds / kRounds},
-                                    .solver = planner::Solver::Search})
-                .table;
-      } catch (const std::invalid_argument&) {
-        return;  // too little memory, or too large a table
-      }
-      offer(request);
-      last = make_layout(model_, as_tabled, timings_);
-    }
-  }
-
+ private:
+  ProcessGroup& group_;
   const Model& model_;
   const Timings& timings_;
-  Score score_;
-  LayoutRequest best_;
+  std::vector<Entry> entries_;
 };
 
-std::vector<Candidate> planned_candidates(const std::vector<LayoutRequest>& named) {
-  const std::set<std::string> placements = {"zb-h1", "zb-v", "interleaved-zb"};
-  std::vector<Candidate> candidates;
-  for (const LayoutRequest& request : named) {
-    if (!placements.contains(request.schedule)) continue;
-    candidates.push_back({request, /*planned=*/true});
-    if (!request.offload.channels.empty())
-      candidates.push_back({request, /*planned=*/true, /*offloads=*/true});
+LayoutRequest under(std::string schedule, LayoutRequest request) {
+  request.schedule = std::move(schedule);
+  return request;
+}
+
+// Empty if the schedule does not suit the model, the ranks or the flags.
+std::optional<Table> draft_if_suited(int layers, const LayoutRequest& request) {
+  try {
+    return draft_table(layers, request);
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;
   }
+}
+
+// If no candidate suits, the result is the simplest, whose refusal then says what is wrong.
+LayoutRequest first_default(int layers, const LayoutRequest& request) {
+  LayoutRequest trial = request;
+  trial.microbatches = 1;  // since a table that is fitted to costs takes long to make
+  for (const char* name : kDefaults) {
+    if (draft_if_suited(layers, under(name, trial))) return under(name, request);
+  }
+  return under(request.chunks > 1 ? "interleaved-zb" : "1f1b", request);
+}
+
+// Empty if there is nothing to choose between. A pipeline of one rank has no bubble to fill.
+std::optional<Layout> choose_default(Contest& contest, const LayoutRequest& request) {
+  if (request.mesh.pipeline == 1) return std::nullopt;
+  contest.share_out(kDefaults.size(), [&](std::size_t index) {
+    try {
+      contest.enter(under(kDefaults[index], request), index);
+    } catch (const std::invalid_argument&) {
+      return;  // this schedule does not suit the model, the ranks or the flags
+    }
+  });
+  const std::vector<Score> scores = contest.scores();
+  if (scores.empty()) return std::nullopt;
+  return contest.adopt(best_default(scores), request);
+}
+
+// The named schedules that `auto` tries. Two-way ones are left out, since their bits differ. If
+// none suits, the result is the simplest, whose refusal then says what is wrong.
+std::vector<LayoutRequest> named_candidates(int layers, const LayoutRequest& request) {
+  std::vector<LayoutRequest> candidates;
+  const auto add = [&](const std::string& name, std::optional<int> chunks) {
+    LayoutRequest candidate = under(name, request);
+    candidate.chunks = chunks;
+    const std::optional<Table> draft = draft_if_suited(layers, candidate);
+    if (draft && !ranks_of_stages(*draft).empty()) candidates.push_back(std::move(candidate));
+  };
+  for (const std::string& name : schedule_names()) {
+    add(name, request.chunks);
+    if (!request.chunks && leaves_chunks_open(name)) add(name, 4);
+  }
+  if (candidates.empty()) return {under(request.chunks > 1 ? "interleaved" : "1f1b", request)};
   return candidates;
+}
+
+// The split that evens out what the ranks hold, rather than their time.
+Split leanest_split(const Layout& layout) {
+  constexpr int kTries = 200;
+  constexpr double kBytesAWeight = 16;
+  const std::vector<int> rank_of = ranks_of_stages(layout.table);
+  const auto most_held = [&](const Split& split) {
+    std::vector<double> held =
+        evaluate(layout.table, stage_costs(layout.workload, split)).peak_memory;
+    for (int stage = 0; stage < layout.table.stages; ++stage) {
+      for (int layer = split[stage]; layer < split[stage + 1]; ++layer) {
+        for (const int bucket : layout.workload.layers[layer].buckets)
+          held[rank_of[stage]] += kBytesAWeight * layout.workload.bucket_sizes[bucket];
+      }
+    }
+    return std::ranges::max(held);
+  };
+  return refined_split(layout.split, most_held, kTries);
+}
+
+// A schedule that does not fit gets a second entry, with the leanest split.
+void enter_named(Contest& contest, LayoutRequest request) {
+  const Contest::Entry& entry = contest.enter(request);
+  if (!entry.score.fits && request.blocks.empty()) {
+    request.blocks = blocks_of(leanest_split(entry.layout));
+    contest.enter(request);
+  }
+  contest.keep_best();
+}
+
+// Enters the planner's tables for a named schedule's placement and split. The arena's pools hold
+// more than the planner counts, by an amount that depends on the table, so each round takes its
+// limits from the table before.
+void enter_planned(Contest& contest, LayoutRequest request, bool offloads, double seconds) {
+  constexpr int kRounds = 2;
+  LayoutRequest as_tabled = request;  // with no copies but those of the table's cells
+  as_tabled.offload = {request.offload.channels, OffloadPolicy::table};
+  Layout last = contest.lay_out(as_tabled);
+  request.blocks = as_tabled.blocks = blocks_of(last.split);
+  request.schedule = fmt::format("planned on the placement of {}", request.schedule);
+
+  planner::Problem problem = problem_of(last, offloads);
+  for (int round = 0; round < kRounds; ++round) {
+    if (request.offload.limit) {
+      if (round > 0) last = contest.lay_out(as_tabled);
+      std::vector<std::int64_t> arenas;
+      for (int stage = 0; stage < last.table.ranks(); ++stage) {
+        const RankMemory memory = last.memory_of(request.mesh.peer(0, Axis::pipeline, stage));
+        arenas.push_back(*request.offload.limit - (memory.total() - memory.activations));
+      }
+      problem.limits = planner_limits(last, problem.costs, arenas);
+    }
+    try {
+      request.table = as_tabled.table =
+          planner::plan(problem, {.budget = {.deadline = planner::now() + seconds / kRounds},
+                                  .solver = planner::Solver::Search})
+              .table;
+    } catch (const std::invalid_argument&) {
+      return;  // too little memory, or too large a table
+    }
+    contest.enter(request);
+    contest.keep_best();
+  }
+}
+
+// Enters all candidates of `auto` at the request's level of recomputation.
+void enter_level(Contest& contest, int layers, const LayoutRequest& request, int planning_ranks,
+                 double seconds) {
+  const std::vector<LayoutRequest> named = named_candidates(layers, request);
+  contest.share_out(named.size(), [&](std::size_t index) { enter_named(contest, named[index]); });
+
+  std::vector<std::pair<const LayoutRequest*, bool>> planned;  // and whether the planner offloads
+  for (const LayoutRequest& candidate : named) {
+    if (seconds <= 0 || std::ranges::count(kPlacements, candidate.schedule) == 0) continue;
+    planned.emplace_back(&candidate, false);
+    if (!request.offload.channels.empty()) planned.emplace_back(&candidate, true);
+  }
+  contest.share_out(planned.size(), [&](std::size_t index) {
+    enter_planned(contest, *planned[index].first, planned[index].second,
+                  seconds / ceil_div(std::ssize(planned), planning_ranks));
+  });
+}
+
+// A step cannot be shorter than its work, spread evenly over the pipeline.
+double least_seconds(const Model& model, const Timings& timings, const LayoutRequest& request) {
+  const StageCost all =
+      stage_costs(workload_of(model, timings, request.recompute), {0, model.layer_count()}).of(0);
+  return (all.f + all.b + all.w) * request.microbatches.value_or(kFewestDefaultMicrobatches) /
+         request.mesh.pipeline;
+}
+
+bool is_open(const LayoutRequest& request, std::string_view schedule) {
+  return request.schedule == schedule && !request.table;
 }
 
 }  // namespace
 
-LayoutRequest a_candidate(const Model& model, const LayoutRequest& request) {
-  const std::vector<LayoutRequest> requests = named_requests(model, request);
-  if (!requests.empty()) return requests.front();
-  LayoutRequest simplest = request;
-  simplest.schedule = request.chunks > 1 ? "interleaved" : "1f1b";
-  draft_table(model, simplest);  // which says what is wrong
-  return simplest;
+Table draft_of_choice(int layers, const LayoutRequest& request) {
+  if (is_open(request, kAutoSchedule))
+    return draft_table(layers, named_candidates(layers, request).front());
+  return draft_table(layers, is_open(request, "") ? first_default(layers, request) : request);
 }
 
-LayoutRequest choose_layout(ProcessGroup& group, const Model& model, const LayoutRequest& request,
-                            const Timings& timings, const AutoOptions& options) {
-  Chooser chooser(model, timings);
-  LayoutRequest at_level = request;
-  for (double share = 0.5;; share /= 2) {
-    group.agree([&] {
-      const std::vector<LayoutRequest> named = named_requests(model, at_level);
-      for (std::size_t index = group.rank(); index < named.size(); index += group.size()) {
-        chooser.consider({named[index]}, 0);
-      }
-      const std::vector<Candidate> planned =
-          options.seconds > 0 ? planned_candidates(named) : std::vector<Candidate>();
-      for (std::size_t index = group.rank(); index < planned.size(); index += group.size()) {
-        chooser.consider(planned[index],
-                         options.seconds * share / ceil_div(std::ssize(planned), group.size()));
-      }
-    });
-    Score score;
-    LayoutRequest best = chooser.agree(group, request, score);
-    if (!options.chooses_recompute || at_level.recompute == Recompute::full) return best;
+Layout choose_layout(ProcessGroup& group, const Model& model, const LayoutRequest& request,
+                     const Timings& timings, double planner_seconds, Recompute most_recompute) {
+  Contest contest(group, model, timings);
+  const int layers = model.layer_count();
+  if (!is_open(request, kAutoSchedule)) {
+    const bool is_default = is_open(request, "");
+    std::optional<Layout> layout = is_default ? choose_default(contest, request) : std::nullopt;
+    if (layout) return std::move(*layout);
+    Layout only;
+    group.agree(
+        [&] { only = contest.lay_out(is_default ? first_default(layers, request) : request); });
+    return only;
+  }
 
-    // More recomputation can pay only if its work, spread evenly, takes less than the best step so
-    // far.
-    at_level.recompute = static_cast<Recompute>(static_cast<int>(at_level.recompute) + 1);
-    const StageCost all =
-        stage_costs(workload_of(model, timings, at_level.recompute), {0, model.layer_count()})
-            .of(0);
-    const double least_seconds =
-        (all.f + all.b + all.w) * best.table->microbatches / best.table->ranks();
-    const bool has_room = !request.offload.limit || score.bytes < *request.offload.limit / 2;
-    if (score.seconds <= least_seconds || has_room) return best;
+  // Each further level of recomputation gets half as much of the planner's time.
+  LayoutRequest level = request;
+  for (double seconds = planner_seconds / 2;; seconds /= 2) {
+    enter_level(contest, layers, level, group.size(), seconds);
+    const Score best = std::ranges::min(contest.scores(), is_better);
+    const bool has_room = !request.offload.limit || best.bytes < *request.offload.limit / 2;
+    if (level.recompute < most_recompute && !has_room) {
+      level.recompute = static_cast<Recompute>(static_cast<int>(level.recompute) + 1);
+      if (!best.fits || best.seconds > least_seconds(model, timings, level)) continue;
+    }
+    Layout layout = contest.adopt(best, request);
+    layout.schedule = "auto: " + layout.schedule;
+    return layout;
   }
 }
 

@@ -21,7 +21,7 @@ double slowest_even_stage(const Workload& workload, int stages) {
 
 std::int64_t largest_total(const Layout& layout) {
   std::int64_t most = 0;
-  for (int rank = 0; rank < layout.table.ranks() * layout.plan.mesh.data; ++rank) {
+  for (int rank = 0; rank < layout.plan.mesh.ranks(); ++rank) {
     most = std::max(most, layout.memory_of(rank).total());
   }
   return most;

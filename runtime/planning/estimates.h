@@ -9,8 +9,11 @@
 // What the planner needs to know of a lowered layout.
 namespace stagecraft {
 
-// Of the rank that has most.
+// The layout's bytes on its fullest rank.
 std::int64_t largest_total(const Layout& layout);
+inline bool fits(const Layout& layout, const OffloadRequest& offload) {
+  return !offload.limit || largest_total(layout) <= *offload.limit;
+}
 double predicted_seconds(const Layout& layout, const Timings& timings);
 
 // What filling and draining the pipeline costs, with free hops.

@@ -21,7 +21,7 @@ bool is_generated(const LayoutRequest& request) {
 
 Table generate(const LayoutRequest& request, const Costs& costs) {
   return make_schedule(request.schedule,
-                       {.ranks = pipeline_ranks(request),
+                       {.ranks = request.mesh.pipeline,
                         .microbatches = request.microbatches.value_or(kFewestDefaultMicrobatches),
                         .chunks = request.chunks,
                         .costs = costs});
@@ -31,11 +31,12 @@ void require_match(const Table& table, const LayoutRequest& request) {
   const auto refuse = [&](const std::string& why) {
     return std::invalid_argument(fmt::format("the table '{}' has {}", request.schedule, why));
   };
-  if (table.ranks() != pipeline_ranks(request)) {
+  if (table.ranks() != request.mesh.pipeline) {
     throw refuse(
         fmt::format("{} rows, one for each rank of a pipeline, but a pipeline here has {}; "
                     "start it with `mpirun -np {}`",
-                    table.ranks(), pipeline_ranks(request), table.ranks() * request.replicas));
+                    table.ranks(), request.mesh.pipeline,
+                    table.ranks() * (request.mesh.ranks() / request.mesh.pipeline)));
   }
   if (request.microbatches.value_or(table.microbatches) != table.microbatches) {
     throw refuse(fmt::format("{} microbatches, but --microbatches is {}; leave that flag out",
@@ -64,22 +65,7 @@ Split choose_split(const Table& table, const Workload& workload,
 
 }  // namespace
 
-int pipeline_ranks(const LayoutRequest& request) {
-  if (request.ranks % request.replicas != 0) {
-    throw std::invalid_argument(fmt::format(
-        "{} replicas do not divide {} ranks, and each needs a pipeline of the same length; start a "
-        "multiple of {} ranks, or change --replicas",
-        request.replicas, request.ranks, request.replicas));
-  }
-  return request.ranks / request.replicas;
-}
-
-std::optional<int> given_microbatches(const LayoutRequest& request) {
-  if (request.microbatches || is_generated(request)) return request.microbatches;
-  return request.table ? request.table->microbatches : read_table(request.schedule).microbatches;
-}
-
-Table draft_table(const Model& model, const LayoutRequest& request) {
+Table draft_table(int layers, const LayoutRequest& request) {
   Table table;
   if (is_generated(request)) {
     table = generate(request, {.stages = {{.offload = 0}}});
@@ -87,15 +73,16 @@ Table draft_table(const Model& model, const LayoutRequest& request) {
     table = request.table ? *request.table : read_table(request.schedule);
     require_match(table, request);
   }
-  require_enough_layers(model.layer_count(), table.stages);
-  if (!request.blocks.empty()) split_from_blocks(request.blocks, model.layer_count(), table.stages);
+  require_enough_layers(layers, table.stages);
+  if (!request.blocks.empty()) split_from_blocks(request.blocks, layers, table.stages);
   return table;
 }
 
 Layout make_layout(const Model& model, const LayoutRequest& request, const Timings& timings) {
-  Layout layout{.table = draft_table(model, request),
+  Layout layout{.table = draft_table(model.layer_count(), request),
                 .recompute = request.recompute,
-                .workload = workload_of(model, timings, request.recompute)};
+                .workload = workload_of(model, timings, request.recompute),
+                .schedule = request.schedule};
   const int stages = layout.table.stages;
   if (!request.blocks.empty()) {
     layout.split = split_from_blocks(request.blocks, model.layer_count(), stages);
@@ -106,7 +93,7 @@ Layout make_layout(const Model& model, const LayoutRequest& request, const Timin
   }
   if (is_generated(request))
     layout.table = generate(request, costs_of(layout.workload, layout.split, request.offload));
-  const Mesh mesh{.data = request.replicas, .pipeline = layout.table.ranks()};
+  const Mesh& mesh = request.mesh;
   if (request.evaluates) {
     layout.evaluation = lower(layout.table, layout.split, layout.workload, mesh, Purpose::evaluate);
   }

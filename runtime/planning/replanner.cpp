@@ -77,7 +77,7 @@ void Replanner::search(const PreparedRun& job, const Layout& first, double deadl
     } catch (const std::invalid_argument&) {
       return;  // too little memory, or too large a table
     }
-    const Layout candidate = job.layout_for(result.table);
+    const Layout candidate = job.plan().layout_with(result.table);
     if (!fits_pools_of(running, candidate.plan)) {
       const std::vector<double> before = problem.limits;
       std::ranges::transform(before, planner_limits(candidate, problem.costs, arenas),

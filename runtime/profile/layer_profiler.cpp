@@ -7,6 +7,7 @@
 #include "comm/gather.h"
 #include "runtime/data/loader.h"
 #include "runtime/profile/layer_times.h"
+#include "runtime/training/batch_size.h"
 #include "scheduler/simulation/simulate.h"
 #include "scheduler/timing/statistics.h"
 
@@ -83,11 +84,8 @@ Timings medians(const std::vector<Timings>& samples) {
 LayerProfiler::Size LayerProfiler::faithful_size(const Model& model, int ranks) {
   constexpr std::int64_t kWeightsBeyondAnyCache = 32 << 20;
   const ModelConfig& config = model.config();
-  const std::int64_t block_weights =
-      config.hidden *
-      (config.qkv_width() + config.query_width() + config.mlp_expanded_width() + config.mlp_width);
   return {.blocks = std::min(ceil_div(config.blocks, ranks),
-                             ceil_div(kWeightsBeyondAnyCache, block_weights)),
+                             ceil_div(kWeightsBeyondAnyCache, block_weights(config))),
           .microbatches = 4};
 }
 

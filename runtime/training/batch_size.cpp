@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "runtime/description/run_description.h"
 #include "runtime/planning/layout.h"
 
 namespace stagecraft {
@@ -30,44 +31,76 @@ std::int64_t nearest_quotient(std::int64_t value, std::int64_t divisor) {
   return std::max<std::int64_t>(1, (value + divisor / 2) / divisor);
 }
 
-// Under 1F1B the first of P ranks holds P microbatches of a P-th of the model. That is one
-// microbatch of the whole model at any rank count. It is counted in bf16, so that runs in either
-// type take the same batch.
-std::int64_t gpu_microbatch_size(const BatchRequest& request) {
-  const ModelConfig& config = request.config;
-  const Model model(config, {.samples = 1, .seq = request.seq, .dtype = DType::bf16});
+// A resume keeps the saved size of a microbatch, unless the flags or the replicas rule it out.
+std::optional<std::int64_t> resumed_microbatch_size(const RunDescription& description) {
+  const auto& [microbatches, global_batch, saved] = description.batch;
+  if (!saved || !saved->microbatch_size) return std::nullopt;
+  const std::int64_t replicas = description.mesh.replicas;
+  if (!microbatches) {
+    const std::int64_t samples = global_batch.value_or(saved->samples);
+    return samples % (*saved->microbatch_size * replicas) == 0 ? saved->microbatch_size
+                                                               : std::nullopt;
+  }
+  if (global_batch) return std::nullopt;
+  const std::int64_t parts = *microbatches * replicas;
+  if (replicas != saved->replicas && saved->samples % parts == 0) return saved->samples / parts;
+  return saved->microbatch_size;
+}
+
+// The figures that the batch must keep to.
+struct Constraints {
+  explicit Constraints(const RunDescription& description)
+      : model(description.model),
+        replicas(description.mesh.replicas),
+        microbatch_size(model.microbatch_size ? model.microbatch_size
+                                              : resumed_microbatch_size(description)),
+        microbatches(description.given_microbatches()),
+        global_batch(description.batch.global_batch) {}
+
+  const ModelChoice& model;
+  int replicas;
+  std::optional<std::int64_t> microbatch_size;
+  std::optional<int> microbatches;
+  std::optional<std::int64_t> global_batch;
+};
+
+// Under 1F1B the first of P ranks holds P microbatches of a P-th of the model, which is one
+// microbatch of the whole model at any rank count. Activations are counted in bf16, so that runs in
+// either type take the same batch.
+std::int64_t gpu_microbatch_size(const ModelChoice& choice) {
+  const Model model(choice.config, {.samples = 1, .seq = choice.seq, .dtype = DType::bf16});
   const auto sample_bytes = static_cast<std::int64_t>(
       stage_costs(workload_of(model, {}), {0, model.layer_count()}).of(0).held_after_f);
-  const std::int64_t block_weights =
-      config.blocks * config.hidden *
-      (config.qkv_width() + config.query_width() + config.mlp_expanded_width() + config.mlp_width);
+  const std::int64_t weights = choice.config.blocks * block_weights(choice.config);
   const std::int64_t useful = std::max(
-      request.base.samples, power_of_two_within(block_weights / kWeightsPerToken / request.seq));
-  return std::min({useful, power_of_two_within(kMicrobatchTokens / request.seq),
+      choice.base_microbatch.samples, power_of_two_within(weights / kWeightsPerToken / choice.seq));
+  return std::min({useful, power_of_two_within(kMicrobatchTokens / choice.seq),
                    power_of_two_within(kActivationBytes / sample_bytes)});
 }
 
 // The batch where nothing is given and data is plentiful. A pipeline seldom has more ranks than the
 // model has blocks, so two microbatches a block keep it busy.
-BatchSize full_batch(const BatchRequest& request) {
-  if (request.device == DeviceKind::cpu) return {request.base.samples, kFewestDefaultMicrobatches};
+BatchSize full_batch(const ModelChoice& model, DeviceKind device) {
+  const BaseMicrobatch& base = model.base_microbatch;
+  if (device == DeviceKind::cpu) return {base.samples, kFewestDefaultMicrobatches};
   const auto two_a_block =
-      static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(2 * request.config.blocks));
-  return {request.base.fixed ? request.base.samples : gpu_microbatch_size(request),
+      static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(2 * model.config.blocks));
+  return {base.fixed ? base.samples : gpu_microbatch_size(model),
           static_cast<int>(std::clamp<std::int64_t>(two_a_block, kFewestDefaultMicrobatches,
                                                     kMostDefaultMicrobatches))};
 }
 
 // Small data first lowers the count of microbatches, and then their size.
-BatchSize fit_to_data(const BatchRequest& request, const BatchSize& full) {
-  const std::int64_t room = request.data_tokens.value_or(std::numeric_limits<std::int64_t>::max()) /
-                            request.seq / kFewestStepsInAPass / request.replicas;
-  const int microbatches = request.microbatches.value_or(std::clamp<std::int64_t>(
-      power_of_two_within(room / request.microbatch_size.value_or(full.microbatch_size)),
+BatchSize fit_to_data(const Constraints& given, const BatchSize& full,
+                      std::optional<std::int64_t> data_tokens) {
+  const std::int64_t room = data_tokens.value_or(std::numeric_limits<std::int64_t>::max()) /
+                            given.model.seq / kFewestStepsInAPass / given.replicas;
+  const int microbatches = given.microbatches.value_or(std::clamp<std::int64_t>(
+      power_of_two_within(room / given.microbatch_size.value_or(full.microbatch_size)),
       kFewestDefaultMicrobatches, full.microbatches));
   const std::int64_t fitting =
-      std::max(request.base.samples, power_of_two_within(room / microbatches));
-  return {request.microbatch_size.value_or(std::min(fitting, full.microbatch_size)), microbatches};
+      std::max(given.model.base_microbatch.samples, power_of_two_within(room / microbatches));
+  return {given.microbatch_size.value_or(std::min(fitting, full.microbatch_size)), microbatches};
 }
 
 std::int64_t largest_divisor(std::int64_t value, std::int64_t most) {
@@ -80,19 +113,19 @@ BatchSize in_microbatches_of(std::int64_t size, std::int64_t samples) {
                                                         std::numeric_limits<int>::max()))};
 }
 
-void require_divisible(const BatchRequest& request, std::int64_t batch) {
+void require_divisible(const Constraints& given, std::int64_t batch) {
   const std::int64_t unit =
-      request.microbatch_size.value_or(1) * request.microbatches.value_or(1) * request.replicas;
-  const bool all_given = request.microbatch_size && request.microbatches;
+      given.microbatch_size.value_or(1) * given.microbatches.value_or(1) * given.replicas;
+  const bool all_given = given.microbatch_size && given.microbatches;
   if (all_given ? batch == unit : batch % unit == 0) return;
 
   std::string factors;
   const auto add = [&](std::int64_t count, const char* what) {
     factors += fmt::format("{}{} {}", factors.empty() ? "" : " x ", count, what);
   };
-  if (request.replicas > 1) add(request.replicas, "replicas");
-  if (request.microbatches) add(*request.microbatches, "microbatches");
-  if (request.microbatch_size) add(*request.microbatch_size, "samples in a microbatch");
+  if (given.replicas > 1) add(given.replicas, "replicas");
+  if (given.microbatches) add(*given.microbatches, "microbatches");
+  if (given.microbatch_size) add(*given.microbatch_size, "samples in a microbatch");
   if (all_given) {
     throw std::invalid_argument(
         fmt::format("--global-batch is {}, but a step of {} has {} samples; leave out one of "
@@ -105,44 +138,69 @@ void require_divisible(const BatchRequest& request, std::int64_t batch) {
                   factors, below > 0 ? fmt::format("{} or ", below) : "", below + unit));
 }
 
-BatchSize divide_global_batch(const BatchRequest& request, std::int64_t batch,
-                              const BatchSize& full) {
-  require_divisible(request, batch);
-  const std::int64_t samples = batch / request.replicas;
-  if (request.microbatches) return {samples / *request.microbatches, *request.microbatches};
-  if (request.microbatch_size) return in_microbatches_of(*request.microbatch_size, samples);
-  const std::int64_t most = std::min(
-      full.microbatch_size, std::max(request.base.samples, samples / kFewestDefaultMicrobatches));
+BatchSize divide_global_batch(const Constraints& given, std::int64_t batch, const BatchSize& full) {
+  require_divisible(given, batch);
+  const std::int64_t samples = batch / given.replicas;
+  if (given.microbatches) return {samples / *given.microbatches, *given.microbatches};
+  if (given.microbatch_size) return in_microbatches_of(*given.microbatch_size, samples);
+  const std::int64_t most =
+      std::min(full.microbatch_size,
+               std::max(given.model.base_microbatch.samples, samples / kFewestDefaultMicrobatches));
   return in_microbatches_of(largest_divisor(samples, most), samples);
 }
 
-// For a run whose batch is not the one that these flags would start with. Its microbatches keep the
-// model's base size unless the batch is large.
-BatchSize keep_resumed_batch(const BatchRequest& request, std::int64_t batch,
-                             const BatchSize& full) {
-  const std::int64_t samples = nearest_quotient(batch, request.replicas);
-  if (request.microbatch_size) return in_microbatches_of(*request.microbatch_size, samples);
-  const auto [least, most] = std::minmax(request.base.samples, full.microbatch_size);
-  if (request.microbatches) {
-    return {std::clamp(nearest_quotient(samples, *request.microbatches), least, most),
-            *request.microbatches};
+// Divides the batch of a resumed run, where it is not the one that a fresh run would take. The
+// microbatches keep the model's base size unless the batch is large.
+BatchSize keep_resumed_batch(const Constraints& given, std::int64_t batch, const BatchSize& full) {
+  const std::int64_t samples = nearest_quotient(batch, given.replicas);
+  if (given.microbatch_size) return in_microbatches_of(*given.microbatch_size, samples);
+  const auto [least, most] = std::minmax(given.model.base_microbatch.samples, full.microbatch_size);
+  if (given.microbatches) {
+    return {std::clamp(nearest_quotient(samples, *given.microbatches), least, most),
+            *given.microbatches};
   }
-  const std::int64_t size =
-      std::clamp(power_of_two_within(samples / full.microbatches), request.base.samples, most);
+  const std::int64_t size = std::clamp(power_of_two_within(samples / full.microbatches),
+                                       given.model.base_microbatch.samples, most);
   return in_microbatches_of(largest_divisor(samples, size), samples);
+}
+
+BatchSize choose(const Constraints& given, DeviceKind device,
+                 std::optional<std::int64_t> data_tokens, const std::optional<SavedBatch>& saved) {
+  const BatchSize full = full_batch(given.model, device);
+  if (given.global_batch) return divide_global_batch(given, *given.global_batch, full);
+  const BatchSize fresh = fit_to_data(given, full, data_tokens);
+  if (!saved || saved->samples == fresh.samples() * given.replicas ||
+      (given.microbatch_size && given.microbatches)) {
+    return fresh;
+  }
+  return keep_resumed_batch(given, saved->samples, full);
 }
 
 }  // namespace
 
-BatchSize choose_batch(const BatchRequest& request) {
-  const BatchSize full = full_batch(request);
-  if (request.global_batch) return divide_global_batch(request, *request.global_batch, full);
-  const BatchSize fresh = fit_to_data(request, full);
-  if (!request.resumed_batch || *request.resumed_batch == fresh.samples() * request.replicas ||
-      (request.microbatch_size && request.microbatches)) {
-    return fresh;
+BatchSize choose_batch(const RunDescription& description, DeviceKind device,
+                       std::optional<std::int64_t> data_tokens) {
+  return choose(Constraints(description), device, data_tokens, description.batch.resumed);
+}
+
+std::optional<std::string> batch_notice(const RunDescription& description, DeviceKind device,
+                                        std::int64_t data_tokens) {
+  const Constraints given(description);
+  const std::optional<SavedBatch>& saved = description.batch.resumed;
+  const std::int64_t chosen = choose(given, device, data_tokens, saved).samples() * given.replicas;
+  if (saved && saved->samples != chosen) {
+    return fmt::format("a step has {} samples from here on, where the saved run's had {}", chosen,
+                       saved->samples);
   }
-  return keep_resumed_batch(request, *request.resumed_batch, full);
+  if (choose(given, device, data_tokens, {}).samples() * given.replicas != chosen) {
+    return fmt::format("a step keeps the saved run's {} samples; --global-batch changes that",
+                       chosen);
+  }
+  const std::int64_t full = choose(given, device, {}, {}).samples() * given.replicas;
+  if (full == chosen) return std::nullopt;
+  return fmt::format(
+      "the data is small, so a step has {} samples and not {}; --global-batch changes that", chosen,
+      full);
 }
 
 }  // namespace stagecraft

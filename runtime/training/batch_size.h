@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "kernels/device.h"
 #include "model/config.h"
@@ -10,27 +11,13 @@
 // given no rank count, free memory or timing.
 namespace stagecraft {
 
-// The microbatch size that a model comes with. A CPU uses it, and a GPU uses more unless it is
-// fixed.
+struct RunDescription;
+
+// The microbatch size that a model comes with. A CPU uses this size. A GPU uses a larger one,
+// unless the size is fixed.
 struct BaseMicrobatch {
   std::int64_t samples = 1;
   bool fixed = false;
-};
-
-struct BatchRequest {
-  ModelConfig config;
-  std::int64_t seq = 1;
-  BaseMicrobatch base;
-  DeviceKind device = DeviceKind::cpu;
-  int replicas = 1;
-
-  // What the user gave.
-  std::optional<std::int64_t> microbatch_size;
-  std::optional<int> microbatches;
-  std::optional<std::int64_t> global_batch;  // samples in a step, over all replicas
-
-  std::optional<std::int64_t> data_tokens;    // small data gets smaller steps
-  std::optional<std::int64_t> resumed_batch;  // samples in a step of the run that is resumed
 };
 
 struct BatchSize {
@@ -41,8 +28,21 @@ struct BatchSize {
   bool operator==(const BatchSize&) const = default;
 };
 
-// Keeps what the user gave, and chooses the rest. A resumed run gets the batch that is nearest to
-// its own. Throws std::invalid_argument if what was given does not go together.
-BatchSize choose_batch(const BatchRequest& request);
+// Keeps what the user gave, and chooses the rest. Data of few tokens gets smaller steps, and a
+// resumed run gets the batch that is nearest to its saved one. Throws std::invalid_argument if the
+// given values contradict each other.
+BatchSize choose_batch(const RunDescription& description, DeviceKind device,
+                       std::optional<std::int64_t> data_tokens = {});
+
+// Tells the user why the batch is not the one that the model and the flags alone would give, or
+// that a resume changes it. Empty if neither is so.
+std::optional<std::string> batch_notice(const RunDescription& description, DeviceKind device,
+                                        std::int64_t data_tokens);
+
+// The weights in the matrices of one transformer block.
+inline std::int64_t block_weights(const ModelConfig& config) {
+  return config.hidden * (config.qkv_width() + config.query_width() + config.mlp_expanded_width() +
+                          config.mlp_width);
+}
 
 }  // namespace stagecraft

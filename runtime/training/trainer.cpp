@@ -11,32 +11,32 @@ namespace {
 
 constexpr int kMostSkippedInARow = 10;
 
-std::array<Batch, 2> batch_pair(const PreparedRun& job) {
-  Device& device = job.kernels().device();
-  return {Batch(device, job.batch_shape()), Batch(device, job.batch_shape())};
+std::array<Batch, 2> batch_pair(const PreparedRun& run) {
+  Device& device = run.kernels().device();
+  return {Batch(device, run.batch_shape()), Batch(device, run.batch_shape())};
 }
 
 }  // namespace
 
-Trainer::Trainer(ProcessGroup& group, const PreparedRun& job, const Recipe& recipe, Timed timed,
-                 const Checkpoint* from)
+Trainer::Trainer(ProcessGroup& group, const PreparedRun& run, Timed timed, const Checkpoint* from)
     : group_(group),
-      recipe_(recipe),
-      shape_(job.batch_shape()),
-      vocab_(job.model().config().vocab),
-      replica_(group.rank() / job.layout().plan.mesh.pipeline),
-      training_data_(job.training_data()),
-      validation_data_(job.validation_data()),
-      runner_(group, job.kernels(), job.model(), job.layout(),
-              from != nullptr ? *from : job.weights(), timed, &job.tiers().drives),
-      post_validates_(job.layout().plan.sync == OptimizerSync::post_validate),
-      batches_(batch_pair(job)),
-      validation_batches_(batch_pair(job)) {
+      optimizer_(run.description().optimizer),
+      validate_every_(run.description().data.validate_every),
+      shape_(run.batch_shape()),
+      vocab_(run.model().config().vocab),
+      replica_(run.plan().mesh.index(group.rank(), Axis::data)),
+      training_data_(run.training_data()),
+      validation_data_(run.validation_data()),
+      runner_(group, run.kernels(), run.model(), run.layout(),
+              from != nullptr ? *from : run.weights(), timed, &run.tiers().drives),
+      post_validates_(run.layout().plan.sync == OptimizerSync::post_validate),
+      batches_(batch_pair(run)),
+      validation_batches_(batch_pair(run)) {
   if (from != nullptr) {
     progress_ = from->manifest().progress;
     trend_ = from->manifest().history.trend;
-    from->restore_moments(job.model(), job.layout().plan, group.rank(), runner_.parameters(),
-                          job.kernels().stream());
+    from->restore_moments(run.model(), run.layout().plan, group.rank(), runner_.parameters(),
+                          run.kernels().stream());
   }
   load(training_data_, progress_.samples, batches_[progress_.step % 2]);
   last_end_ = std::chrono::steady_clock::now();
@@ -53,10 +53,10 @@ void Trainer::beside_step(const Work& work) {
 
 StepRecord Trainer::step(const std::function<void()>& meanwhile) {
   raise_deferred();
-  AdamWSettings settings = recipe_.adamw;
-  settings.lr = recipe_.learning_rate.at(progress_.step + 1, recipe_.steps);
+  AdamWSettings settings = optimizer_.adamw;
+  settings.lr = optimizer_.learning_rate.at(progress_.step + 1, optimizer_.steps);
   const std::int64_t step = progress_.step + 1;
-  const bool guesses = post_validates_ && !clipped_ && step < recipe_.steps && !validates(step);
+  const bool guesses = post_validates_ && !clipped_ && step < optimizer_.steps && !validates(step);
   runner_.start_training(batches_[progress_.step % 2], settings, progress_.updates + 1,
                          guesses ? Speculate::yes : Speculate::no);
   ++progress_.step;
@@ -102,7 +102,7 @@ void Trainer::finish() {
 }
 
 bool Trainer::validates(std::int64_t step) const {
-  return validation_data_ && (step >= recipe_.steps || step % recipe_.validate_every == 0);
+  return validation_data_ && (step >= optimizer_.steps || step % validate_every_ == 0);
 }
 
 double Trainer::validate() {

@@ -8,17 +8,9 @@
 
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/execution/step_runner.h"
-#include "runtime/training/learning_rate.h"
 #include "runtime/training/prepared_run.h"
 
 namespace stagecraft {
-
-struct Recipe {
-  std::int64_t steps = 1;
-  LearningRate learning_rate;
-  AdamWSettings adamw;                // its rate is set at each step
-  std::int64_t validate_every = 250;  // and at the last step
-};
 
 // The same on every rank, but for the time.
 struct StepRecord {
@@ -49,12 +41,12 @@ class Divergence : public AgreedFailure {
 class Trainer {
  public:
   // `from`, if given, must have been verified.
-  Trainer(ProcessGroup& group, const PreparedRun& job, const Recipe& recipe,
-          Timed timed = Timed::compute_stream, const Checkpoint* from = nullptr);
+  Trainer(ProcessGroup& group, const PreparedRun& run, Timed timed = Timed::compute_stream,
+          const Checkpoint* from = nullptr);
 
   const Progress& progress() const { return progress_; }
   const LossTrend& trend() const { return trend_; }
-  bool done() const { return progress_.step >= recipe_.steps; }
+  bool done() const { return progress_.step >= optimizer_.steps; }
   // `meanwhile` runs while the step is in flight. An AgreedFailure from it, or from the data, is
   // thrown by the next call, when the weights are those of `progress`.
   StepRecord step(const std::function<void()>& meanwhile = {});
@@ -74,7 +66,8 @@ class Trainer {
   void raise_deferred();
 
   ProcessGroup& group_;
-  Recipe recipe_;
+  const OptimizerDescription& optimizer_;
+  std::int64_t validate_every_;
   BatchShape shape_;
   std::int64_t vocab_;
   int replica_;

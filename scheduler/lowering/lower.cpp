@@ -58,7 +58,7 @@ void share_groups(Plan& plan, const Placement& placement, const Workload& worklo
   for (std::size_t bucket = 0; bucket < plan.sharing.size(); ++bucket) {
     Sharing& sharing = plan.sharing[bucket];
     const std::int64_t size = workload.bucket_sizes[bucket];
-    const std::int64_t blocks = (size + workload.block_size - 1) / workload.block_size;
+    const std::int64_t blocks = workload.norm_tiles_in(size);
     sharing.first_block = plan.norm_tiles;
     plan.norm_tiles += blocks;
     std::set<int> ranks;

@@ -37,6 +37,16 @@ struct Workload {
   std::vector<std::int64_t> bucket_sizes;  // in elements
   std::int64_t weight_element_bytes = 4;
   std::int64_t block_size = 1;  // buckets are sharded in whole blocks of this many elements
+
+  // A norm tile is a run of `block_size` gradient elements whose squares are summed together.
+  std::int64_t norm_tiles_in(std::int64_t size) const {
+    return (size + block_size - 1) / block_size;
+  }
+  std::int64_t norm_tiles() const {
+    std::int64_t tiles = 0;
+    for (const std::int64_t size : bucket_sizes) tiles += norm_tiles_in(size);
+    return tiles;
+  }
 };
 
 // The evaluator's view of the stages, in seconds and bytes. Stage s holds layers split[s] up to

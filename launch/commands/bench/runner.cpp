@@ -64,15 +64,16 @@ const Row& Runner::run(const Case& point) {
 
 Measurement Runner::measure(ProcessGroup& group, const Case& point) {
   std::optional<Timings>& timings = timings_[{point.workload, point.microbatch_size, point.ranks}];
-  const PreparedRun job(group, compute_,
-                        {.config = point.model,
-                         .microbatch_size = point.microbatch_size,
-                         .seq = point.seq,
-                         .layout = {.schedule = point.schedule,
-                                    .replicas = point.replicas,
-                                    .microbatches = point.microbatches,
-                                    .chunks = point.chunks},
-                         .timings = timings});
+  // With no last step, each one loads the next batch, as in a long run.
+  const PreparedRun job(
+      group, compute_,
+      {.model = {.config = point.model, .seq = point.seq, .microbatch_size = point.microbatch_size},
+       .mesh = {point.replicas},
+       .batch = {point.microbatches},
+       .schedule = {.name = point.schedule, .chunks = point.chunks},
+       .optimizer = {.steps = std::numeric_limits<std::int64_t>::max(),
+                     .learning_rate = {.peak = kLearningRate, .floor = kLearningRate}}},
+      timings ? CostSource(*timings) : Measure::yes);
   timings = job.timings();
   Measurement measured{.devices = count_devices(group, compute_),
                        .flops_per_token = job.model().flops_per_token(),
@@ -84,10 +85,7 @@ Measurement Runner::measure(ProcessGroup& group, const Case& point) {
 }
 
 void Runner::time_steps(ProcessGroup& group, const PreparedRun& job, Measurement& measured) const {
-  // With no last step, each one loads the next batch, as in a long run.
-  Trainer trainer(group, job,
-                  {.steps = std::numeric_limits<std::int64_t>::max(),
-                   .learning_rate = {.peak = kLearningRate, .floor = kLearningRate}});
+  Trainer trainer(group, job);
   double latest = 0;  // on the slowest rank, so that all count alike
   double spent = 0;
   do {

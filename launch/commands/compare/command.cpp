@@ -28,11 +28,10 @@ class Sweep {
         choice_(options.model.resolve()),
         source_(options),
         candidates_(options.candidates()),
-        settings_(
-            options.settings(candidates_,
-                             choice_.batch_on(compute != nullptr ? compute->device->info().kind
-                                                                 : source_.device_kind()),
-                             world.size(), source_.profiled_ranks())),
+        settings_(options.settings(
+            candidates_, choice_,
+            compute != nullptr ? compute->device->info().kind : source_.device_kind(), world.size(),
+            source_.profiled_ranks())),
         dtype_(compute != nullptr
                    ? compute->dtype
                    : options.device.resolve().dtype.value_or(source_.usual_dtype())) {}
@@ -83,24 +82,23 @@ class Sweep {
     };
     try {
       const Model model(choice_.config, {setting.microbatch_size, choice_.seq, dtype_});
-      const LayoutRequest request{.schedule = candidate.schedule,
-                                  .table = candidate.table,
-                                  .ranks = setting.ranks * setting.replicas,
-                                  .replicas = setting.replicas,
-                                  .microbatches = setting.microbatches,
-                                  .chunks = candidate.chunks};
+      constexpr double kRate = 1e-4;
+      RunDescription run{
+          .model = {.config = choice_.config,
+                    .seq = choice_.seq,
+                    .microbatch_size = setting.microbatch_size},
+          .mesh = {setting.replicas},
+          .batch = {setting.microbatches},
+          .schedule = {candidate.schedule, candidate.table, candidate.chunks},
+          .optimizer = {.steps = options_.steps + 1, .learning_rate = {kRate, kRate}}};
       const Timings timings = sped_up(source_.timings_for(model, group, compute_),
                                       setting.compute_speed, setting.network_speed);
       if (compute_ != nullptr) {
-        const PreparedRun job(group, *compute_,
-                              {.config = choice_.config,
-                               .microbatch_size = setting.microbatch_size,
-                               .seq = choice_.seq,
-                               .layout = request,
-                               .timings = timings});
+        const PreparedRun job(group, *compute_, run, timings);
         run_and_predict(entry, candidate, job, group);
       } else {
-        timeline_ = predict(entry, candidate, make_layout(model, request, timings), timings);
+        ModelledMachine machine(timings, setting.ranks * setting.replicas, dtype_);
+        timeline_ = predict(entry, candidate, plan_run(run, machine).layout, timings);
       }
     } catch (const std::invalid_argument& error) {
       refused(error);

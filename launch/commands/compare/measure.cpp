@@ -55,10 +55,8 @@ class Watermark {
 }  // namespace
 
 Measurement measure(ProcessGroup& group, const PreparedRun& job, int steps, Rehearse rehearse) {
-  constexpr double kRate = 1e-4;
   const Plan& plan = job.layout().plan;
-  Trainer trainer(group, job,
-                  {.steps = steps + 1, .learning_rate = {.peak = kRate, .floor = kRate}});
+  Trainer trainer(group, job);
 
   const Watermark watermark(job.kernels(), trainer.runner().arena());
   trainer.step();

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "launch/commands/compare/output.h"
+#include "runtime/description/run_description.h"
 #include "runtime/profile/hardware.h"
 #include "scheduler/schedules.h"
 
@@ -106,12 +107,13 @@ std::vector<Candidate> Options::candidates() const {
   return list;
 }
 
-std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates, BatchRequest batch,
-                                       int started, std::optional<int> profiled) const {
+std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates,
+                                       const ModelChoice& choice, DeviceKind kind, int started,
+                                       std::optional<int> profiled) const {
   const auto file = std::ranges::find_if(
       candidates, [](const Candidate& candidate) { return candidate.table.has_value(); });
   const Table* table = file == candidates.end() ? nullptr : &*file->table;
-  const int usual_ranks = measure ? pipeline_ranks({.ranks = started, .replicas = replicas})
+  const int usual_ranks = measure            ? MeshDescription{replicas}.over(started).pipeline
                           : table != nullptr ? table->ranks()
                           : profiled         ? std::max(1, *profiled / replicas)
                                              : kUsualRanks;
@@ -120,8 +122,6 @@ std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates,
   const std::vector<std::optional<int>> counts = listed_or<std::optional<int>>(
       {microbatches.begin(), microbatches.end()},
       {table != nullptr ? std::optional(table->microbatches) : std::nullopt});
-  batch.replicas = replicas;
-  batch.global_batch = global_batch;
 
   std::vector<Setting> list;
   for (const int length : listed_or(ranks, {usual_ranks})) {
@@ -132,8 +132,8 @@ std::vector<Setting> Options::settings(const std::vector<Candidate>& candidates,
     for (const double network : listed_or(network_speeds, speeds)) {
       for (const double compute : listed_or(compute_speeds, speeds)) {
         for (const std::optional<int> count : counts) {
-          batch.microbatches = count;
-          const BatchSize size = choose_batch(batch);
+          const BatchSize size = choose_batch(
+              {.model = choice, .mesh = {replicas}, .batch = {count, global_batch}}, kind);
           list.push_back(
               {length, replicas, size.microbatches, size.microbatch_size, compute, network});
         }

@@ -42,8 +42,8 @@ struct Options {
   void check() const;
   std::vector<Candidate> candidates() const;
   // `started` is the number of ranks in the job; `profiled` that in the profile, if there is one.
-  std::vector<Setting> settings(const std::vector<Candidate>& candidates, BatchRequest batch,
-                                int started, std::optional<int> profiled) const;
+  std::vector<Setting> settings(const std::vector<Candidate>& candidates, const ModelChoice& choice,
+                                DeviceKind kind, int started, std::optional<int> profiled) const;
 };
 
 }  // namespace stagecraft::compare

@@ -78,7 +78,7 @@ struct Subject::Modelled {
   explicit Modelled(const SubjectFlags& flags)
       : choice(flags.model.resolve()),
         source({.hardware = flags.hardware, .profile_path = flags.profile_path}),
-        batch(choose_batch(choice.batch_on(source.device_kind()))) {}
+        batch(choose_batch({.model = choice}, source.device_kind())) {}
 
   ModelChoice choice;
   compare::CostSource source;
@@ -132,7 +132,7 @@ void Subject::set_microbatch_size(ProcessGroup& group) {
     timings = source.timings_for(*model, group, nullptr);
     if (!may_shrink || size <= choice.base_microbatch.samples) return;
     const Layout layout =
-        make_layout(*model, {.ranks = ranks_, .microbatches = microbatches_}, timings);
+        make_layout(*model, {.mesh = {.pipeline = ranks_}, .microbatches = microbatches_}, timings);
     if (static_cast<double>(largest_total(layout)) <= std::ranges::min(flags_.memory_limits))
       return;
   }
@@ -149,10 +149,12 @@ Stages Subject::stages_for(const std::string& schedule, std::optional<int> chunk
     if (stages == ranks_ * chunks_) return {flags_.costs.resolve(shares)};
     return {respread(flags_.costs.resolve(std::vector<double>(ranks_ * chunks_, 1)), shares)};
   }
-  const Layout layout = make_layout(
-      *modelled_->model,
-      {.schedule = schedule, .ranks = ranks_, .microbatches = microbatches_, .chunks = chunks},
-      modelled_->timings);
+  const Layout layout = make_layout(*modelled_->model,
+                                    {.schedule = schedule,
+                                     .mesh = {.pipeline = ranks_},
+                                     .microbatches = microbatches_,
+                                     .chunks = chunks},
+                                    modelled_->timings);
   Stages stages = {stage_costs(layout.workload, layout.split), blocks_of(layout.split)};
   stages.costs.ranks_per_channel = flags_.costs.ranks_per_channel();
   for (StageCost& cost : stages.costs.stages) {

@@ -46,22 +46,24 @@ class TrainCommand final : public Command {
     ModelChoice choice;
     RunDescription request;
     double endurance = 0;
+    CostSource costs = options_.balance == "measured" ? Measure::yes : Measure::no;
     group.agree([&] {
       choice = saved ? inherit(options_, *saved, group.size()) : options_.model.resolve();
-      request = options_.job_for(choice);
-      recipe_ = options_.recipe_for(choice);
+      request = options_.description_for(choice);
+      recipe_ = options_.optimizer_for(choice);
+      if (!options_.profile_path.empty()) costs = ProfileFile(options_.profile_path);
       endurance = options_.memory.ssd_endurance();
-      options_.persistence.check(options_.data.paths == std::vector<std::string>{"synthetic"});
+      options_.persistence.check(options_.run.data.paths == std::vector<std::string>{"synthetic"});
     });
     if (!out.empty() && !options_.dry_run) folder_.emplace(group, out);
-    if (saved && saved->batch > 0) request.resumed_batch = saved->batch;
+    if (saved && saved->batch.samples > 0) request.batch.resumed = saved->batch;
     group.agree([&] { open_outputs(); });
 
     watchdog_->enter("setting up");
     const Compute compute = open_compute(group, options_.device.resolve());
-    PreparedRun job(group, compute, request);
+    PreparedRun job(group, compute, request, costs);
     summary_.schedule =
-        options_.layout.schedule.empty() ? job.schedule() : options_.layout.schedule;
+        options_.run.schedule.name.empty() ? job.layout().schedule : options_.run.schedule.name;
     hosts_ = group.all_gather(host_name());
     if (speaks_) say(describe_job(job, choice, describe_offload(job, hosts_, endurance)));
     if (saved) say(describe_changes(options_, choice, job, *saved));
@@ -105,7 +107,7 @@ class TrainCommand final : public Command {
       say(fmt::format("resuming from '{}'\n", folder));
       if (metrics_) metrics_->resume_after(step);
     }
-    Trainer trainer(group, job, recipe_, trace_timing(), from.checkpoint.get());
+    Trainer trainer(group, job, trace_timing(), from.checkpoint.get());
     from.checkpoint.reset();
 
     if (!folder_ && options_.persistence.makes_folder) {
@@ -153,8 +155,8 @@ class TrainCommand final : public Command {
              std::optional<Checkpointer>& checkpointer, StepHistory& history) {
     const Watchdog::Attachment watched(*watchdog_, [&] { return trainer.runner().activity(); });
     std::optional<Replanner> replanner;
-    if (options_.layout.schedule == kAutoSchedule)
-      replanner.emplace(group, job, options_.search_seconds);
+    if (options_.run.schedule.name == kAutoSchedule)
+      replanner.emplace(group, job, options_.run.schedule.search_seconds);
     bool has_better_table = false;
     const std::function<void()> meanwhile = [&] {
       if (checkpointer) checkpointer->during_step();
@@ -256,7 +258,7 @@ class TrainCommand final : public Command {
   }
 
   TrainOptions options_;
-  Recipe recipe_;
+  OptimizerDescription recipe_;
   bool speaks_ = false;
   std::vector<std::string> hosts_;  // by rank
   std::optional<Watchdog> watchdog_;

@@ -22,7 +22,7 @@ void add_offload(Json& json, const PreparedRun& job) {
   json["offload"] = Json::object();
   for (const TierChannel& channel : job.tiers().channels) {
     Json& tier = json["offload"][std::string(kTierNames[static_cast<int>(channel.tier)])];
-    tier = {{"policy", kOffloadPolicyNames[static_cast<int>(job.offload_policy())]},
+    tier = {{"policy", kOffloadPolicyNames[static_cast<int>(job.plan().offload.policy)]},
             {"store_bytes_per_second", channel.store_rate},
             {"load_bytes_per_second", channel.load_rate}};
     for (std::size_t rank = 0; rank < job.device_bytes().size(); ++rank) {
@@ -95,7 +95,7 @@ std::string summary_line(const PreparedRun& job, const RunSummary& summary) {
     json["attention"] = {{"forward", forward}, {"backward", backward}};
   }
   add_memory(json, job);
-  json["chosen_schedule"] = job.schedule();
+  json["chosen_schedule"] = job.layout().schedule;
   json["microbatch_size"] = shape.microbatch.samples;
   json["global_batch"] = shape.samples();
   json["out"] = summary.folder.empty() ? Json() : Json(summary.folder);

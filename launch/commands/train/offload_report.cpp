@@ -59,9 +59,10 @@ std::vector<std::vector<std::string>> describe_offload(const PreparedRun& job,
   }
   for (std::size_t channel = 0; channel < tiers.channels.size(); ++channel) {
     rows.push_back({"offload", tiers.descriptions[channel]});
-    rows.push_back({"", fmt::format("by the {} policy, {}",
-                                    kOffloadPolicyNames[static_cast<int>(job.offload_policy())],
-                                    describe_traffic(layout.plan, tiers.channels[channel].tier))});
+    rows.push_back(
+        {"", fmt::format("by the {} policy, {}",
+                         kOffloadPolicyNames[static_cast<int>(job.plan().offload.policy)],
+                         describe_traffic(layout.plan, tiers.channels[channel].tier))});
   }
   for (const std::string& notice : tiers.notices) rows.push_back({"note", notice});
   if (tiers.channels.empty() && has_offloads(layout.table)) {

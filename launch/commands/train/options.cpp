@@ -23,57 +23,63 @@ void TrainOptions::declare(Flags& flags) {
   model.declare(flags);
 
   flags.section("Data");
-  flags.add("--data", &data.paths, "text, JSONL or token files, patterns for them, or `synthetic`")
+  flags
+      .add("--data", &run.data.paths,
+           "text, JSONL or token files, patterns for them, or `synthetic`")
       .stored();
-  flags.add("--text-field", &data.text_field, "the field of a JSONL record that has its text")
+  flags.add("--text-field", &run.data.text_field, "the field of a JSONL record that has its text")
       .stored();
-  declare_token_type(flags, &data.token_type).stored();
+  declare_token_type(flags, &run.data.token_type).stored();
   flags.add("--no-shuffle", &no_shuffle, "take the samples in the data's order").stored();
-  flags.add("--val-data", &data.validation_paths, "data for the validation loss").stored();
-  flags.add("--val-fraction", &data.validation_fraction, "or hold out this share of --data's end")
+  flags.add("--val-data", &run.data.validation_paths, "data for the validation loss").stored();
+  flags
+      .add("--val-fraction", &run.data.validation_fraction,
+           "or hold out this share of --data's end")
       .at_least(0)
       .stored();
   flags
-      .add("--val-every", &recipe.validate_every,
+      .add("--val-every", &run.data.validate_every,
            "steps between validations; the last step has one too")
       .at_least(1)
       .stored();
   flags
-      .add("--val-batches", &data.validation_batches,
+      .add("--val-batches", &run.data.validation_batches,
            "validate on at most this many steps' worth of samples")
       .at_least(1)
       .at_most(1e6)
       .stored();
-  flags.add("--seed", &seed, "for the first weights, the shuffle and synthetic data").stored();
+  flags.add("--seed", &run.seed, "for the first weights, the shuffle and synthetic data").stored();
 
   flags.section("Pipeline");
   flags
-      .add("--schedule", &layout.schedule,
+      .add("--schedule", &run.schedule.name,
            fmt::format("auto, a CSV table, or one of {}; by default the fastest in 1f1b's memory",
                        fmt::join(schedule_names(), ", ")))
       .stored();
   flags
-      .add("--global-batch", &global_batch,
+      .add("--global-batch", &run.batch.global_batch,
            "samples in a step, over all replicas; sets --microbatches")
       .at_least(1)
       .at_most(1 << 24)
       .stored();
   flags
-      .add("--microbatches", &layout.microbatches,
+      .add("--microbatches", &run.batch.microbatches,
            "in a pipeline's step; by default 8 on a CPU, and 8 to 64 on a GPU")
       .at_least(1)
       .at_most(1 << 24)
       .stored();
-  flags.add("--chunks", &layout.chunks, "stages on a rank, where the schedule leaves that open")
+  flags
+      .add("--chunks", &run.schedule.chunks,
+           "stages on a rank, where the schedule leaves that open")
       .at_least(1)
       .stored();
   flags
-      .add("--replicas", &layout.replicas,
+      .add("--replicas", &run.mesh.replicas,
            "pipelines that share the ranks, each with its own samples")
       .at_least(1)
       .stored();
   flags
-      .add("--split", &layout.blocks,
+      .add("--split", &run.schedule.blocks,
            "layers on each stage, such as 3,4,3.5,1.5; by default, by cost")
       .at_least(0)
       .stored();
@@ -83,18 +89,20 @@ void TrainOptions::declare(Flags& flags) {
       .one_of({"measured", "estimated"});
   flags.add("--profile", &profile_path, "or by those in a file from `stagecraft profile`");
   flags
-      .add("--plan-seconds", &planning.seconds,
+      .add("--plan-seconds", &run.schedule.plan_seconds,
            "under auto: the planner's time before the first step")
       .at_least(0);
-  flags.add("--search-seconds", &search_seconds, "and for how long it then goes on beside training")
+  flags
+      .add("--search-seconds", &run.schedule.search_seconds,
+           "and for how long it then goes on beside training")
       .at_least(0);
 
   memory.declare(flags);
 
   flags.section("Optimizer");
-  flags.add("--steps", &recipe.steps, "the run's total").at_least(1).stored();
+  flags.add("--steps", &run.optimizer.steps, "the run's total").at_least(1).stored();
   flags.add("--lr", &lr, "peak learning rate; by default the preset's").at_least(0).stored();
-  flags.add("--warmup", &recipe.learning_rate.warmup, "steps over which the rate rises")
+  flags.add("--warmup", &run.optimizer.learning_rate.warmup, "steps over which the rate rises")
       .at_least(0)
       .stored();
   flags.add("--lr-schedule", &lr_schedule, "after the warm-up")
@@ -103,14 +111,16 @@ void TrainOptions::declare(Flags& flags) {
   flags.add("--min-lr", &min_lr, "where the cosine ends; by default a tenth of --lr")
       .at_least(0)
       .stored();
-  flags.add("--beta1", &recipe.adamw.beta1, "AdamW's first moment").at_least(0).stored();
-  flags.add("--beta2", &recipe.adamw.beta2, "AdamW's second moment").at_least(0).stored();
+  flags.add("--beta1", &run.optimizer.adamw.beta1, "AdamW's first moment").at_least(0).stored();
+  flags.add("--beta2", &run.optimizer.adamw.beta2, "AdamW's second moment").at_least(0).stored();
   // With none, a weight that has had no gradient would be divided by zero.
-  flags.add("--eps", &recipe.adamw.epsilon, "AdamW's epsilon").at_least(1e-30).stored();
-  flags.add("--weight-decay", &recipe.adamw.weight_decay, "on matrices, not on norms and biases")
+  flags.add("--eps", &run.optimizer.adamw.epsilon, "AdamW's epsilon").at_least(1e-30).stored();
+  flags
+      .add("--weight-decay", &run.optimizer.adamw.weight_decay,
+           "on matrices, not on norms and biases")
       .at_least(0)
       .stored();
-  flags.add("--clip", &recipe.adamw.max_norm, "the largest gradient norm; 0 is off")
+  flags.add("--clip", &run.optimizer.adamw.max_norm, "the largest gradient norm; 0 is off")
       .at_least(0)
       .stored();
   flags
@@ -140,7 +150,8 @@ void TrainOptions::declare(Flags& flags) {
   flags.add("--dry-run", &dry_run, "print the layout and memory, and stop");
 }
 
-RunDescription TrainOptions::job_for(const ModelChoice& choice) const {
+RunDescription TrainOptions::description_for(const ModelChoice& choice) const {
+  const DataDescription& data = run.data;
   if (data.paths.empty() && !persistence.folder.empty()) {
     throw std::invalid_argument(fmt::format(
         "--data is missing, and '{}' has no checkpoint that names it; check --out, or give a text "
@@ -159,32 +170,20 @@ RunDescription TrainOptions::job_for(const ModelChoice& choice) const {
                     "source; leave one out",
                     data.validation_fraction));
   }
-  RunDescription job{
-      .config = choice.config,
-      .folder = choice.folder,
-      .microbatch_size = choice.microbatch_size,
-      .seq = choice.seq,
-      .base_microbatch = choice.base_microbatch,
-      .global_batch = global_batch,
-      .layout = layout,
-      .planning = {planning.seconds, /*chooses_recompute=*/!memory.recompute().given()},
-      .memory = memory.resolve(),
-      .data = data,
-      .seed = static_cast<std::uint64_t>(seed),
-      .measure = balance == "measured" ? Measure::yes : Measure::no,
-      .profile_path = profile_path};
-  job.data.tokenizer = choice.tokenizer;
-  job.data.bytes_are_tokens = model.chooses_bytes();
-  job.data.shuffle = !no_shuffle;
-  job.layout.recompute = memory.recompute().resolve();
-  if (optimizer_sync == "post-validate") job.layout.sync = OptimizerSync::post_validate;
-  return job;
+  RunDescription result = run;
+  result.model = choice;
+  result.data.bytes_are_tokens = model.chooses_bytes();
+  result.data.shuffle = !no_shuffle;
+  result.memory = memory.resolve();
+  result.optimizer = optimizer_for(choice);
+  return result;
 }
 
-Recipe TrainOptions::recipe_for(const ModelChoice& choice) const {
-  require_below_one("--beta1", recipe.adamw.beta1);
-  require_below_one("--beta2", recipe.adamw.beta2);
-  Recipe result = recipe;
+OptimizerDescription TrainOptions::optimizer_for(const ModelChoice& choice) const {
+  require_below_one("--beta1", run.optimizer.adamw.beta1);
+  require_below_one("--beta2", run.optimizer.adamw.beta2);
+  OptimizerDescription result = run.optimizer;
+  if (optimizer_sync == "post-validate") result.sync = OptimizerSync::post_validate;
   LearningRate& rate = result.learning_rate;
   rate.peak = lr.value_or(choice.lr);
   rate.floor = lr_schedule == "constant" ? rate.peak : min_lr.value_or(rate.peak / 10);

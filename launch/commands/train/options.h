@@ -16,19 +16,13 @@ namespace stagecraft {
 struct TrainOptions {
   ModelFlags model;
   DeviceFlags device;
-  LayoutRequest layout{.schedule = ""};
-  std::optional<std::int64_t> global_batch;
+  RunDescription run{.data = {.paths = {}}};  // the parts that flags are bound to
   std::string balance = "measured";
   std::string profile_path;
-  AutoOptions planning;
-  double search_seconds = 60;
   MemoryFlags memory;
 
-  DataRequest data{.paths = {}};
   bool no_shuffle = false;
-  std::int64_t seed = 0;
 
-  Recipe recipe{.steps = 100};
   std::optional<double> lr;
   std::optional<double> min_lr;
   std::string lr_schedule = "cosine";
@@ -49,8 +43,8 @@ struct TrainOptions {
   void declare(Flags& flags);
 
   // These throw std::invalid_argument for flags that do not go together.
-  RunDescription job_for(const ModelChoice& choice) const;
-  Recipe recipe_for(const ModelChoice& choice) const;
+  RunDescription description_for(const ModelChoice& choice) const;
+  OptimizerDescription optimizer_for(const ModelChoice& choice) const;
 };
 
 }  // namespace stagecraft

@@ -81,9 +81,9 @@ std::string describe_job(const PreparedRun& job, const ModelChoice& choice,
   if (job.validation_data()) rows.push_back({"validation", describe_data(*job.validation_data())});
   rows.push_back({"step", describe_batch(job.batch_shape())});
   rows.push_back(
-      {"schedule",
-       fmt::format("{}, with --split {}{}", job.schedule(), fmt::join(blocks_of(layout.split), ","),
-                   layout.plan.mesh.data > 1 ? "; the first replica is shown" : "")});
+      {"schedule", fmt::format("{}, with --split {}{}", job.layout().schedule,
+                               fmt::join(blocks_of(layout.split), ","),
+                               layout.plan.mesh.data > 1 ? "; the first replica is shown" : "")});
   if (compute.on_gpu()) rows.push_back({"binding", compute.binding});
   rows.insert(rows.end(), further.begin(), further.end());
   for (const std::string& notice : compute.notices) rows.push_back({"note", notice});

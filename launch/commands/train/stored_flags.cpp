@@ -108,13 +108,13 @@ std::string brief(const Words& words) {
   return fmt::format("{} and {} more", words[0], words.size() - 1);
 }
 
-Recipe saved_recipe(const SavedRun& saved, const ModelChoice& choice) {
+OptimizerDescription saved_recipe(const SavedRun& saved, const ModelChoice& choice) {
   TrainOptions options;
   Flags flags("train", "");
   options.declare(flags);
   flags.parse({});
   set_flags(options, saved.manifest.run.flags, saved);
-  return options.recipe_for(choice);
+  return options.optimizer_for(choice);
 }
 
 }  // namespace
@@ -150,10 +150,10 @@ StoredFlags describe_run(const TrainOptions& options, const ModelChoice& choice,
 std::string describe_changes(const TrainOptions& options, const ModelChoice& choice,
                              const PreparedRun& job, const SavedRun& saved) {
   const std::int64_t next = saved.manifest.progress.step + 1;
-  const auto rate_of = [&](const Recipe& recipe) {
+  const auto rate_of = [&](const OptimizerDescription& recipe) {
     return recipe.learning_rate.at(std::min(next, recipe.steps), recipe.steps);
   };
-  const Recipe recipe = options.recipe_for(choice);
+  const OptimizerDescription recipe = options.optimizer_for(choice);
   if (!saved.has_all_flags()) {
     return fmt::format(
         "'{}' does not store the optimizer's flags, so those that are left out have their "
@@ -168,7 +168,7 @@ std::string describe_changes(const TrainOptions& options, const ModelChoice& cho
     if (name != "--metrics" && old != before.end() && old->second != words)
       rows.push_back({name, brief(old->second), brief(words)});
   }
-  const Recipe old = saved_recipe(saved, choice);
+  const OptimizerDescription old = saved_recipe(saved, choice);
   if (rate_of(old) != rate_of(recipe)) {
     rows.push_back({fmt::format("the rate at step {}", next), fmt::format("{:.3g}", rate_of(old)),
                     fmt::format("{:.3g}", rate_of(recipe))});

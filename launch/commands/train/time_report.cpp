@@ -11,7 +11,7 @@ namespace stagecraft {
 TimeReport time_report(const PreparedRun& job, const std::vector<StepSpans>& steps) {
   const Plan& plan = job.layout().plan;
   TimeReport report{.measured = summarize_steps(plan, steps)};
-  if (!job.timings_are_measured()) return report;
+  if (job.plan().timings_are_estimates) return report;
   report.predicted = summarize(plan, predict_step(job.layout(), job.timings()));
   report.slow = find_slow_rank(report.measured, *report.predicted);
   return report;
