@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "launch/commands/compare/cost_source.h"
+#include "runtime/description/run_description.h"
 #include "runtime/planning/estimates.h"
 #include "scheduler/schedules.h"
 
