@@ -36,6 +36,8 @@ stagecraft_library(runtime
   description/model_choice.cpp
   description/presets.cpp
   execution/bound_exchange.cpp
+  description/run_description.cpp
+  execution/channels.cpp
   execution/executor.cpp
   execution/kernel_context.cpp
   execution/routes.cpp
@@ -66,10 +68,11 @@ stagecraft_library(runtime
   placement/topology.cpp
   placement/traps.cpp
   planning/choice.cpp
-  planning/default_schedule.cpp
   planning/estimates.cpp
   planning/layout.cpp
+  planning/machine.cpp
   planning/replanner.cpp
+  planning/run_plan.cpp
   planning/workload.cpp
   profile/files.cpp
   profile/hardware.cpp
@@ -78,7 +81,6 @@ stagecraft_library(runtime
   profile/probes.cpp
   profile/profile.cpp
   profile/step_history.cpp
-  training/batch_notices.cpp
   training/batch_size.cpp
   training/checkpointer.cpp
   training/loss_trend.cpp

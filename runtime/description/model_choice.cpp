@@ -13,6 +13,7 @@
 #include "runtime/checkpoint/saved_run.h"
 #include "runtime/data/mismatches.h"
 #include "runtime/description/presets.h"
+#include "runtime/description/run_description.h"
 
 namespace stagecraft {
 namespace {
@@ -138,16 +139,8 @@ const Preset& preset_of_run(const std::string& start, const ModelConfig& config,
 
 }  // namespace
 
-BatchRequest ModelChoice::batch_on(DeviceKind device) const {
-  return {.config = config,
-          .seq = seq,
-          .base = base_microbatch,
-          .device = device,
-          .microbatch_size = microbatch_size};
-}
-
 std::int64_t ModelChoice::microbatch_size_on(DeviceKind device) const {
-  return choose_batch(batch_on(device)).microbatch_size;
+  return choose_batch({.model = *this}, device).microbatch_size;
 }
 
 ModelChoice choose_model(const ModelOptions& options) {

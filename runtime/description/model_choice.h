@@ -47,9 +47,7 @@ struct ModelChoice {
   std::string tokenizer;  // a path; empty where text is read as bytes
   bool resumed = false;   // `folder` is then a checkpoint of the run itself
 
-  // What the model flags contribute to the choice of a batch on this kind of device.
-  BatchRequest batch_on(DeviceKind device) const;
-  // The size that the user gave, or else the default of `train` when there is plenty of data.
+  // The one that was given, or else `train`'s default on plenty of data.
   std::int64_t microbatch_size_on(DeviceKind device) const;
 };
 

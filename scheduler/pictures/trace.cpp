@@ -66,7 +66,7 @@ class TraceWriter {
   static constexpr int kFirstId = 1;
   std::string track(int rank, int stream) const {
     const std::int64_t streams = kFirstLinkStream + std::ssize(plan_.links);
-    const std::int64_t ranks = std::int64_t{plan_.mesh.pipeline} * plan_.mesh.data;
+    const std::int64_t ranks = plan_.mesh.ranks();
     return fmt::format(R"("pid":{},"tid":{})", rank + kFirstId,
                        kFirstId + ranks + rank * streams + stream);
   }
