@@ -35,9 +35,8 @@ stagecraft_library(runtime
   data/watched_file.cpp
   description/model_choice.cpp
   description/presets.cpp
-  execution/bound_exchange.cpp
   description/run_description.cpp
-  execution/channels.cpp
+  execution/bound_exchange.cpp
   execution/executor.cpp
   execution/kernel_context.cpp
   execution/routes.cpp

@@ -36,12 +36,6 @@ class VectorGradients {
     if (bias.size() > 0) call.ops.run(ColumnSums{.sums = of(bias, call), .x = d_out});
   }
 
-  // The gradient of a bias that was added to a tensor whose gradient is `d_out`, if there is a
-  // bias.
-  void sum_columns(const Parameter& bias, const Tensor& d_out, const LayerCall& call) const {
-    if (bias.size() > 0) call.ops.run(ColumnSums{.sums = of(bias, call), .x = d_out});
-  }
-
   void add_to(const Tensor& bucket_gradient, const LayerCall& call) const {
     const Tensor& pending = call[tensor_];
     const Tensor sum = bucket_gradient.element_range(start_, pending.size());

@@ -137,7 +137,7 @@ void require_memory(ProcessGroup& group, const Compute& compute, std::int64_t by
 }
 
 std::unique_ptr<Transport> open_transport(ProcessGroup& group, Device& device,
-                                          std::span<const ChannelRoute> routes) {
+                                          std::span<const Route> routes) {
   return device.info().kind == DeviceKind::cuda ? open_nccl_transport(group, device, routes)
                                                 : open_mpi_transport(group, device, routes);
 }

@@ -46,6 +46,6 @@ void require_memory(ProcessGroup& group, const Compute& compute, std::int64_t by
 
 // NCCL between GPUs, and MPI between CPUs.
 std::unique_ptr<Transport> open_transport(ProcessGroup& group, Device& device,
-                                          std::span<const ChannelRoute> routes);
+                                          std::span<const Route> routes);
 
 }  // namespace stagecraft
