@@ -12,6 +12,7 @@ include(Cuda)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
 find_package(nlohmann_json REQUIRED)
 
 foreach(folder scheduler kernels comm model runtime launch)

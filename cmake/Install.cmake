@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# These are a promise to users' programs, and include nothing of ours but each other.
+# The installed headers are a stable interface. They include no other header of the project.
 set(public_headers
     scheduler/costs.h
     scheduler/evaluate.h
@@ -43,8 +43,10 @@ endif()
 set_target_properties(stagecraft PROPERTIES INSTALL_RPATH "${search_path}"
                                             INSTALL_RPATH_USE_LINK_PATH ON)
 
-# Written out, since an exported target would bring along this build's warnings and include path.
+# The package file is written by hand, because an exported target would bring along this build's
+# warnings and include path.
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/stagecraft)
+string(REGEX MATCH "^[0-9]+" ICU_MAJOR ${ICU_VERSION})
 configure_package_config_file(cmake/stagecraft-config.cmake.in stagecraft-config.cmake
   INSTALL_DESTINATION ${config_folder}
   PATH_VARS CMAKE_INSTALL_BINDIR CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)

@@ -11,7 +11,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 
 set(depends openmpi-bin)
-set(recommends libfmt-dev)  # for find_package(stagecraft)
+set(recommends libfmt-dev libicu-dev libcsv-dev)  # for find_package(stagecraft)
 set(devices "on CPUs")
 
 if(STAGECRAFT_HAS_CUDA)

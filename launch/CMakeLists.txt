@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_package(tomlplusplus REQUIRED)
 
 stagecraft_library(launch
   commands/bench/command.cpp
@@ -43,15 +42,12 @@ stagecraft_library(launch
   commands/train/stored_flags.cpp
   commands/train/time_report.cpp
   commands/zero_bubble.cpp
-  flags/config_file.cpp
   flags/cost_flags.cpp
-  flags/flag_values.cpp
   flags/flags.cpp
   flags/memory_flags.cpp
   flags/model_flags.cpp
   flags/output_flags.cpp
   flags/saved_model_flags.cpp
-  kernel_report.cpp
   progress_bar.cpp
   standard_output.cpp
   subcommands.cpp
@@ -60,12 +56,12 @@ stagecraft_library(launch
 )
 target_link_libraries(stagecraft_launch
   PUBLIC stagecraft_runtime stagecraft_planner
-  PRIVATE CLI11::CLI11 tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
+  PRIVATE stagecraft_config_file CLI11::CLI11 nlohmann_json::nlohmann_json)
 # CLI11 is large and runs once.
 set_source_files_properties(flags/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(stagecraft_main OBJECT main.cpp)
-target_link_libraries(stagecraft_main PUBLIC stagecraft_launch)
+target_link_libraries(stagecraft_main PUBLIC stagecraft_launch PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp commands/bench/environment.cpp PROPERTIES
                             COMPILE_DEFINITIONS STAGECRAFT_VERSION="${PROJECT_VERSION}")
 

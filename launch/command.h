@@ -16,9 +16,9 @@ class Command {
   // `flags` lasts until `run` has returned.
   virtual void declare(Flags& flags) = 0;
   virtual void run(ProcessGroup& group) = 0;
-  // Whether every rank of a job runs it. Otherwise rank 0 does, as a group of one.
+  // Whether every rank runs the command. Otherwise only rank 0 does, as a group of one.
   virtual bool collective() const { return false; }
-  // After `run`: whether it saved its work and is to be run again.
+  // After `run`: whether the command stopped early with a checkpoint, which gives exit code 75.
   virtual bool stopped_early() const { return false; }
 };
 

@@ -8,10 +8,10 @@
 #include "kernels/backends.h"
 #include "launch/command.h"
 #include "launch/flags/output_flags.h"
-#include "launch/flags/spelling.h"
 #include "launch/standard_output.h"
 #include "runtime/faults/settings.h"
 #include "runtime/faults/stop_request.h"
+#include "runtime/spelling.h"
 
 namespace stagecraft {
 namespace {
@@ -36,10 +36,8 @@ const Subcommand& find_subcommand(const std::string& name) {
     if (name == entry.name) return entry;
     names.emplace_back(entry.name);
   }
-  const std::optional<std::string> near = closest(name, names);
-  throw std::invalid_argument(
-      fmt::format("'{}' is not a subcommand; {}`stagecraft --help` lists them", name,
-                  near ? fmt::format("did you mean {}? ", *near) : ""));
+  throw std::invalid_argument(fmt::format(
+      "'{}' is not a subcommand; {}`stagecraft --help` lists them", name, suggestion(name, names)));
 }
 
 // Either a command that is ready to run, or text that answers the command line.
@@ -47,7 +45,6 @@ struct Request {
   std::unique_ptr<Flags> flags;
   std::unique_ptr<Command> command;
   std::string answer;
-  Settings settings;
 };
 
 Request interpret(const std::vector<std::string>& arguments) {
@@ -60,17 +57,16 @@ Request interpret(const std::vector<std::string>& arguments) {
   auto flags = std::make_unique<Flags>(entry.name, entry.summary);
   command->declare(*flags);
   if (auto help = flags->parse({arguments.begin() + 1, arguments.end()})) return {.answer = *help};
-  Settings settings = flags->values();
-  return {
-      .flags = std::move(flags), .command = std::move(command), .settings = std::move(settings)};
+  return {.flags = std::move(flags), .command = std::move(command)};
 }
 
 int run(ProcessGroup& world, const std::vector<std::string>& arguments) {
   Request request;
   world.agree([&] { request = interpret(arguments); });
-  request.settings["the subcommand"] = request.command ? arguments[0] : "";
-  request.settings["the version"] = STAGECRAFT_VERSION;
-  require_same_settings(world, request.settings);
+  Settings settings = request.flags ? request.flags->values() : Settings{};
+  settings["the subcommand"] = request.command ? arguments[0] : "";
+  settings["the version"] = STAGECRAFT_VERSION;
+  require_same_settings(world, settings);
   world.agree([&] {
     if (world.rank() == 0 && request.flags) check_outputs(*request.flags);
   });
@@ -96,8 +92,8 @@ void report(const std::string& message) {
 
 ProcessGroup* running_world = nullptr;
 
-// A failure that only this rank knows of is never caught, and so arrives here with the stack
-// intact. Unwinding it would wait for transfers that no peer will finish.
+// The terminate handler. A failure that only this rank knows of is never caught, because unwinding
+// the stack would wait for transfers that no peer will finish.
 [[noreturn]] void end_job() {
   std::string message = "stopped for no known reason";
   int code = kFailed;

@@ -1,10 +1,9 @@
 #include "launch/progress_bar.h"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
+#include <string>
 
 #include "runtime/units.h"
 
@@ -30,24 +29,12 @@ void ProgressBar::show(std::int64_t bytes) {
   const double now = seconds();
   if (now < next_ || bytes == 0) return;
   next_ = now + (on_terminal_ ? kRedrawSeconds : kLogSeconds);
-  const std::string line = progress_line(bytes, total_, now);
+  const std::string line = format_progress(bytes, total_, now);
   std::fputs((on_terminal_ ? kEraseLine + line : line + '\n').c_str(), stderr);
 }
 
 double ProgressBar::seconds() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-}
-
-std::string progress_line(std::int64_t bytes, std::optional<std::int64_t> total, double seconds) {
-  constexpr int kWidth = 24;
-  const double rate = static_cast<double>(bytes) / seconds;
-  std::string line =
-      fmt::format("{}  {}/s", format_bytes(bytes), format_bytes(static_cast<std::int64_t>(rate)));
-  if (!total) return line;
-  const double share = static_cast<double>(bytes) / static_cast<double>(std::max(*total, bytes));
-  return fmt::format("[{:<{}}] {:3}%  {}  {} left", std::string(share * kWidth, '#'), kWidth,
-                     static_cast<int>(100 * share), line,
-                     format_seconds(seconds / share - seconds));
 }
 
 }  // namespace stagecraft

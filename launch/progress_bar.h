@@ -3,12 +3,11 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
-#include <string>
 
 namespace stagecraft {
 
-// Shows on standard error how many of some bytes are done. A terminal's line is redrawn, and erased
-// at the end; anything else gets a line every ten seconds.
+// Shows progress through a count of bytes on standard error. On a terminal, one line is redrawn and
+// erased at the end. A log gets a new line every ten seconds.
 class ProgressBar {
  public:
   explicit ProgressBar(std::optional<std::int64_t> total_bytes);
@@ -23,9 +22,7 @@ class ProgressBar {
   std::optional<std::int64_t> total_;
   bool on_terminal_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  double next_;  // seconds from the start
+  double next_;  // when the next line is due, in seconds from the start
 };
-
-std::string progress_line(std::int64_t bytes, std::optional<std::int64_t> total, double seconds);
 
 }  // namespace stagecraft

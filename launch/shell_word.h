@@ -7,7 +7,7 @@
 
 namespace stagecraft {
 
-// The word as a shell needs it typed.
+// Quotes a word for a POSIX shell, unless it needs no quotes.
 inline std::string shell_word(const std::string& word) {
   const auto plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 
 namespace stagecraft {
@@ -32,6 +33,16 @@ void write_standard_output(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);
   if (std::ferror(stdout) != 0) first_error = errno;
+}
+
+std::string json_text(const nlohmann::ordered_json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+void print_json_line(const nlohmann::ordered_json& json) { print_out("{}\n", json_text(json)); }
+
+void print_to_stderr(std::string_view label, const std::vector<std::string>& messages) {
+  for (const std::string& message : messages) fmt::print(stderr, "{}: {}\n", label, message);
 }
 
 void check_standard_output() {

@@ -1,16 +1,12 @@
 #include "launch/table_output.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <stdexcept>
 #include <utility>
 
-#include "launch/flags/output_flags.h"
-#include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/output/output_file.h"
+#include "scheduler/files/ops_json.h"
 #include "scheduler/files/table_file.h"
 #include "scheduler/pictures/timeline_pictures.h"
 
@@ -19,14 +15,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// In stages times microbatches.
-constexpr std::int64_t kMaxListed = 1 << 22;
-constexpr std::int64_t kMaxShown = 1 << 19;
-
-std::string_view json_name(OpKind kind) {
-  if (is_compute(kind)) return name_of(kind);
-  return kind == OpKind::Offload ? "offload" : "reload";
-}
+constexpr std::int64_t kMaxShown = 1 << 19;  // stages x microbatches, in the text's timeline
 
 TableFormat format_named(const std::string& name) {
   if (name == "papers") return TableFormat::Papers;
@@ -37,26 +26,19 @@ TableFormat format_named(const std::string& name) {
 
 std::string percent_text(double share) { return fmt::format("{:.2f}%", 100 * share); }
 std::string number_text(double value) { return fmt::format("{:.10g}", value); }
-std::string json_text(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 void TableOutput::declare(Flags& flags) {
   flags.section("Output");
   flags.add("--out", &path_, "a table (.csv) or a picture (.svg)")
       .writes({{FileKind::table, ".csv"}, {FileKind::picture, ".svg"}});
-  flags.add("--csv", &csv_, "PyTorch's table, the same with transfers, or the papers' letters")
+  flags.add("--csv", &csv_, "compute: PyTorch's; comms: with transfers; papers: with B and BW")
       .one_of({"compute", "comms", "papers"});
   flags.add("--json", &json_, "print one JSON object");
   flags.add("--no-ops", &no_ops_, "leave the ops out of the JSON, or the timeline out of the text");
 }
 
 void TableOutput::check_size(std::int64_t forwards) const {
-  if (json_ && !no_ops_ && forwards > kMaxListed) {
-    throw std::invalid_argument(fmt::format(
-        "stages times microbatches is {}, past the limit of {} for a list of ops; add --no-ops",
-        forwards, kMaxListed));
-  }
+  if (json_ && !no_ops_) check_ops_json_size(forwards);
   if (names_picture(path_)) check_svg_size(2 * forwards);
 }
 
@@ -119,27 +101,12 @@ void TableOutput::print_json(const Json& more) const {
                {"bubble_by_span", evaluation_.bubble(evaluation_.span)},
                {"peak_memory", evaluation_.peak_memory}};
   json.update(more);
+  if (no_ops_) return print_json_line(json);
   std::string text = json_text(json);
-  if (!no_ops_) {
-    // There can be millions, so they go out a rank at a time and never become JSON objects.
-    text.back() = ',';
-    text += "\"ops\":[";
-    for (int rank = 0; rank < table_.ranks(); ++rank) {
-      print_out("{}", std::exchange(text, {}));
-      const Timeline::Rank& timed = timeline_.ranks[rank];
-      std::vector<TimedOp> ops;
-      std::ranges::merge(timed.ops, timed.channel, std::back_inserter(ops), {}, &TimedOp::start,
-                         &TimedOp::start);
-      for (const auto& [op, start, end] : ops) {
-        text += fmt::format(
-            R"({{"rank":{},"stage":{},"microbatch":{},"op":"{}","start":{},"end":{}}},)", rank,
-            op.stage, op.microbatch, json_name(op.kind), start, end);
-      }
-    }
-    text.back() = ']';
-    text += '}';
-  }
-  print_out("{}\n", text);
+  text.pop_back();  // the closing brace
+  print_out("{},\"ops\":", text);
+  write_ops_json(timeline_, write_standard_output);
+  print_out("}}\n");
 }
 
 }  // namespace stagecraft

@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "launch/flags/flags.h"
+#include "launch/standard_output.h"
 #include "scheduler/evaluate.h"
 
 namespace stagecraft {
 
 std::string percent_text(double share);
 std::string number_text(double value);
-std::string json_text(const nlohmann::ordered_json& json);
 
-// What `schedule` and `plan` print and save of a table, and the flags that choose it.
+// Prints and saves a table for `schedule` and `plan`, and declares the flags that say how.
 class TableOutput {
  public:
   using Rows = std::vector<std::vector<std::string>>;
@@ -24,14 +24,14 @@ class TableOutput {
   bool is_json() const { return json_; }
   const std::string& path() const { return path_; }
 
-  // Refuses a size that will not do, before any work.
+  // Refuses a table that is too large for the chosen output. `forwards` is stages x microbatches.
   void check_size(std::int64_t forwards) const;
 
-  // Evaluates the table, and writes the file if there is one.
+  // Evaluates the table, and writes the --out file if one is named.
   void take(std::string name, Table table, const Costs& costs, std::optional<double> memory_limit);
   const Evaluation& evaluation() const { return evaluation_; }
 
-  // With more fields, or with more rows of a label, a time and a bubble.
+  // `more` has the command's own JSON fields, or its own rows from `time_row`.
   void print_json(const nlohmann::ordered_json& more) const;
   void print_text(const Rows& more) const;
   std::vector<std::string> time_row(std::string label, double time) const;

@@ -19,6 +19,6 @@ stagecraft_library(model
 )
 target_link_libraries(stagecraft_model
   PUBLIC stagecraft_kernels
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE stagecraft_scheduler ICU::uc nlohmann_json::nlohmann_json)
 
 add_subdirectory(tokenizer)

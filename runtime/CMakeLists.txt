@@ -1,5 +1,6 @@
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
+find_package(tomlplusplus REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.0)
 
@@ -32,6 +33,7 @@ stagecraft_library(runtime
   data/token_file.cpp
   data/token_formats.cpp
   data/token_writer.cpp
+  data/tokenize.cpp
   data/watched_file.cpp
   description/model_choice.cpp
   description/presets.cpp
@@ -47,7 +49,9 @@ stagecraft_library(runtime
   faults/settings.cpp
   faults/stop_request.cpp
   faults/watchdog.cpp
+  inference/continuation.cpp
   inference/generator.cpp
+  inference/model_eval.cpp
   inference/sampler.cpp
   inference/scorer.cpp
   offload/disk_queue.cpp
@@ -62,6 +66,7 @@ stagecraft_library(runtime
   placement/compute.cpp
   placement/cores.cpp
   placement/gpus.cpp
+  placement/survey.cpp
   placement/topology.cpp
   placement/traps.cpp
   planning/choice.cpp
@@ -90,6 +95,10 @@ target_link_libraries(stagecraft_runtime
   PUBLIC stagecraft_planner stagecraft_scheduler stagecraft_comm stagecraft_model stagecraft_tokenizer
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::HWLOC ${XXHASH_LIBRARY})
 target_include_directories(stagecraft_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+
+# A library of its own, so that toml++'s compile definitions reach only this file.
+stagecraft_library(config_file description/config_file.cpp)
+target_link_libraries(stagecraft_config_file PRIVATE stagecraft_model tomlplusplus::tomlplusplus)
 
 # Some builds of xxHash can choose AVX2 at run time, which gives the same sums two or three times as
 # fast. This header turns the plain calls into those.

@@ -2,15 +2,17 @@
 
 #include <fmt/core.h>
 
-#include <cctype>
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <initializer_list>
 
+#include "scheduler/files/text.h"
+
 namespace stagecraft {
 namespace {
 
-// Three digits, in the largest unit that leaves a whole part.
+// Formats three significant digits, in the largest unit in which the value is about 1 or more.
 std::string scaled(double value, double step, std::initializer_list<const char*> units) {
   const auto* unit = units.begin();
   for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= step;
@@ -49,11 +51,21 @@ std::string format_lifespan(double seconds) {
                        : fmt::format("{:.1f} years", days / 365.25);
 }
 
+std::string format_progress(std::int64_t bytes, std::optional<std::int64_t> total, double seconds) {
+  constexpr int kWidth = 24;
+  const double rate = static_cast<double>(bytes) / seconds;
+  std::string line =
+      fmt::format("{}  {}/s", format_bytes(bytes), format_bytes(static_cast<std::int64_t>(rate)));
+  if (!total) return line;
+  const double share = static_cast<double>(bytes) / static_cast<double>(std::max(*total, bytes));
+  return fmt::format("[{:<{}}] {:3}%  {}  {} left", std::string(share * kWidth, '#'), kWidth,
+                     static_cast<int>(100 * share), line,
+                     format_seconds(seconds / share - seconds));
+}
+
 std::optional<std::int64_t> parse_bytes(std::string_view text) {
-  std::string word;
-  for (const unsigned char letter : text) {
-    if (letter != ' ') word += static_cast<char>(std::tolower(letter));
-  }
+  std::string word = lower_case(text);
+  std::erase(word, ' ');
   const char* end = word.data() + word.size();
   double value = 0;
   const auto [rest, error] = std::from_chars(word.data(), end, value);

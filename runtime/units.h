@@ -15,7 +15,10 @@ std::string format_count(double count);       // "124M"
 std::string format_seconds(double seconds);   // "38.2 ms", "4m05s"
 std::string format_lifespan(double seconds);  // "11.5 days", "2.7 years"
 
-// "1500000", "1.5e6", "1.5 MB" or "2GiB". None if it is no such thing.
+// A bar, the bytes done, their rate and the time left. With no total, only the bytes and the rate.
+std::string format_progress(std::int64_t bytes, std::optional<std::int64_t> total, double seconds);
+
+// Reads "1500000", "1.5e6", "1.5 MB" or "2GiB". Returns nothing if the text is not a size.
 std::optional<std::int64_t> parse_bytes(std::string_view text);
 
 }  // namespace stagecraft

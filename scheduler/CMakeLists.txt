@@ -1,3 +1,6 @@
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+
 stagecraft_library(scheduler
   costs.cpp
   evaluate.cpp
@@ -8,7 +11,9 @@ stagecraft_library(scheduler
   validate.cpp
   files/cell.cpp
   files/csv.cpp
+  files/ops_json.cpp
   files/read.cpp
+  files/text.cpp
   files/transfers.cpp
   files/write.cpp
   generators/block.cpp
@@ -27,6 +32,8 @@ stagecraft_library(scheduler
   pictures/timeline_svg.cpp
   pictures/timeline_text.cpp
   pictures/trace.cpp)
+target_link_libraries(stagecraft_scheduler PRIVATE ICU::uc ${CSV_LIBRARY})
+target_include_directories(stagecraft_scheduler SYSTEM PRIVATE ${CSV_INCLUDE_DIR})
 
 add_subdirectory(lowering)
 add_subdirectory(timing)

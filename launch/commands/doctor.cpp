@@ -1,41 +1,16 @@
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "comm/gather.h"
 #include "launch/command.h"
 #include "launch/commands/bench/environment.h"
 #include "launch/flags/device_flags.h"
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/placement/cores.h"
-#include "runtime/placement/traps.h"
+#include "runtime/placement/survey.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
 namespace {
-
-std::vector<RankSite> survey_sites(ProcessGroup& group, const Compute& compute) {
-  const std::vector<std::string> hosts = group.all_gather(host_name());
-  const std::vector<int> host_cores = gather(group, launcher_core_count());
-  const std::vector<std::vector<int>> cores = gather_lists(group, own_cores());
-  const std::vector<std::vector<int>> numa_nodes = gather_lists(group, compute.numa_nodes);
-  const std::vector<std::string> names = group.all_gather(compute.device->info().name);
-  const std::vector<std::string> gpus =
-      group.all_gather(compute.on_gpu() ? compute.memory_pool : "");
-  const std::vector<std::string> libraries =
-      group.all_gather(fmt::format("{}", fmt::join(compute.device->info().libraries, ", ")));
-  const std::vector<DeviceRates> rates = probe_devices(group, compute);
-  const std::vector<LinkRates> links = probe_links(group, compute);
-
-  std::vector<RankSite> sites(group.size());
-  for (int rank = 0; rank < group.size(); ++rank) {
-    sites[rank] = {hosts[rank],     host_cores[rank],         cores[rank], names[rank], gpus[rank],
-                   libraries[rank], rates[rank].product_flops};
-    sites[rank].numa_nodes = numa_nodes[rank];
-  }
-  for (const LinkRates& link : links) sites[link.from].link = link;
-  return sites;
-}
 
 std::string describe_sites(const std::vector<RankSite>& sites) {
   std::vector<std::vector<std::string>> rows = {{"rank", "host", "cores", "NUMA", "device", "GPU",
@@ -65,7 +40,7 @@ class DoctorCommand final : public Command {
 
   void run(ProcessGroup& group) override {
     ComputeRequest request = device_.resolve();
-    request.sharing = GpuSharing::shared;  // to be warned of, not refused
+    request.sharing = GpuSharing::shared;  // a shared GPU gets a warning here, not a refusal
     const Compute compute = open_compute(group, request);
     const throughput::Environment environment = throughput::survey_environment(group, compute);
     const std::vector<RankSite> sites = survey_sites(group, compute);

@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <stdexcept>
@@ -20,8 +19,10 @@ class ExportCommand final : public Command {
     flags.section("Output");
     flags.add("--out", &out_, "the Hugging Face folder to write: a new one, or an earlier export")
         .writes(FileKind::exported_model);
-    flags.add("--dtype", &dtype_, "of the weights; checkpoints hold fp32").one_of({"fp32", "bf16"});
-    flags.add("--shard-bytes", &format_.shard_bytes, "the most weights in one file").at_least(1);
+    flags.add("--dtype", &dtype_, "the weights' type; checkpoints hold fp32")
+        .one_of({"fp32", "bf16"});
+    flags.add("--shard-bytes", &format_.shard_bytes, "bytes of weights in a file, at most")
+        .at_least(1);
   }
 
   void run(ProcessGroup& /*group*/) override {
@@ -34,7 +35,7 @@ class ExportCommand final : public Command {
     const Assets assets = exported_assets(saved, saved.tokenizer);
     const ExportedFiles files =
         export_model(model, *open_saved_weights(saved.folder, model), assets, format_, out_);
-    for (const std::string& notice : files.notices) fmt::print(stderr, "note: {}\n", notice);
+    print_to_stderr("note", files.notices);
     print_out("wrote the {} parameters of '{}' in {} to '{}': {}\n",
               format_count(model.parameter_count()), saved.folder, dtype_, out_,
               fmt::join(files.names, ", "));

@@ -1,9 +1,5 @@
 #include "runtime/profile/profile.h"
 
-#include <fmt/core.h>
-
-#include <cstdio>
-
 #include "launch/command.h"
 #include "launch/flags/device_flags.h"
 #include "launch/flags/model_flags.h"
@@ -66,9 +62,9 @@ class ProfileCommand final : public Command {
     flags.add("--seconds", &seconds_, "how long to time the layers and the optimizer")
         .at_least(0)
         .at_most(3600);
-    flags.add("--out", &path_, "the file, for --profile of `train` and `compare`")
+    flags.add("--out", &path_, "the profile to write, for --profile of `train` and `compare`")
         .writes(FileKind::profile);
-    flags.add("--json", &json_, "print what the file holds");
+    flags.add("--json", &json_, "print the profile as JSON, and the report to standard error");
   }
 
   bool collective() const override { return true; }
@@ -96,7 +92,7 @@ class ProfileCommand final : public Command {
       const std::string report =
           fmt::format("{}\n{}\n{}", text_table(heading, 2), describe_layers(profile.timings),
                       describe_rest(profile));
-      if (json_) std::fputs(report.c_str(), stderr);
+      if (json_) fmt::print(stderr, "{}", report);
       write_standard_output(json_ ? profile_json(profile) : report);
       if (!path_.empty()) write_output(path_, profile_json(profile));
     });

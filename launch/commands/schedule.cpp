@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
@@ -10,6 +8,7 @@
 #include "launch/standard_output.h"
 #include "launch/table_output.h"
 #include "launch/text_table.h"
+#include "scheduler/files/size_flags.h"
 #include "scheduler/formulas.h"
 #include "scheduler/schedules.h"
 
@@ -20,32 +19,14 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kUsualRanks = 4;
 
-void check_agrees(const char* flag, std::optional<int> given, int actual, const std::string& path) {
-  if (!given || *given == actual) return;
-  throw std::invalid_argument(
-      fmt::format("{} is {}, but {} has {}; leave the flag out", flag, *given, path, actual));
-}
-
-int most_stages_on_a_rank(const Table& table) {
-  std::vector<int> last_holder(table.stages, -1);
-  int most = 0;
-  for (int rank = 0; rank < table.ranks(); ++rank) {
-    int count = 0;
-    for (const Op& op : table.rows[rank])
-      count += std::exchange(last_holder[op.stage], rank) != rank;
-    most = std::max(most, count);
-  }
-  return most;
-}
-
 class ScheduleCommand : public Command {
  public:
   void declare(Flags& flags) override {
     flags.add("schedule", &name_, "a schedule's name or a CSV table; with none, lists the names");
-    flags.section("Size (a file gives its own)");
+    flags.section("Size (a table file has its own)");
     flags.add("--ranks", &ranks_, fmt::format("by default {}", kUsualRanks)).at_least(1);
-    flags.add("--microbatches", &microbatches_, "by default 2 a rank").at_least(1);
-    flags.add("--chunks", &chunks_, "stages on a rank, where the schedule leaves that open")
+    flags.add("--microbatches", &microbatches_, "by default 2 for each rank").at_least(1);
+    flags.add("--chunks", &chunks_, "stages on each rank, if the schedule allows a choice")
         .at_least(1);
     costs_.declare(flags);
     flags.add("--memory-limit", &memory_limit_, "per rank, in the unit of --memory").at_least(0);
@@ -90,9 +71,7 @@ class ScheduleCommand : public Command {
 
   void take_file() {
     Table table = read_table(name_);
-    check_agrees("--ranks", ranks_, table.ranks(), name_);
-    check_agrees("--microbatches", microbatches_, table.microbatches, name_);
-    check_agrees("--chunks", chunks_, most_stages_on_a_rank(table), name_);
+    check_size_flags(table, name_, ranks_, microbatches_, chunks_);
     output_.check_size(std::int64_t{table.stages} * table.microbatches);
     const Costs costs = costs_.resolve(stage_shares(name_, table.stages));
     if (memory_limit_) check_memory(name_, table, costs, *memory_limit_);

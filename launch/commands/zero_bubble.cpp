@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 
 #include "launch/command.h"
@@ -14,9 +12,9 @@ namespace {
 class ZeroBubbleCommand : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.add("--table", &only_table_, "one of the paper's tables; by default both")
+    flags.add("--table", &only_table_, "which of the paper's tables; by default both")
         .one_of({"5", "8"});
-    flags.add("--ranks", &max_ranks_, "leave out the settings with more ranks").at_least(8);
+    flags.add("--ranks", &max_ranks_, "leave out settings with more ranks than this").at_least(8);
     flags.add("--json", &json_, "print one JSON object");
   }
 
@@ -44,10 +42,7 @@ class ZeroBubbleCommand : public Command {
                            {"bubble_by_makespan", ours.bubble(ours.makespan)}});
       }
     }
-    if (json_) {
-      print_out("{{\"rows\":{}}}\n", results.dump());
-      return;
-    }
+    if (json_) return print_json_line({{"rows", results}});
     print_out(
         "Bubble rates of \"Zero Bubble Pipeline Parallelism\", and of our tables evaluated on its\n"
         "profiled times. Both are by span; a barrier between steps makes it the makespan.\n\n{}\n"

@@ -1,82 +1,135 @@
 #include "launch/flags/flags.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
 #include <algorithm>
-#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <limits>
 #include <stdexcept>
 
-#include "launch/flags/config_file.h"
-#include "launch/flags/flag_values.h"
-#include "launch/flags/spelling.h"
+#include "runtime/description/config_file.h"
+#include "runtime/spelling.h"
+#include "scheduler/files/text.h"
 
 namespace stagecraft {
 namespace {
 
 using Words = std::vector<std::string>;
 
-bool is_switch(const Flags::Flag& flag) { return std::holds_alternative<bool*>(flag.target); }
+template <typename T>
+constexpr bool kIsList = false;
+template <typename T>
+constexpr bool kIsList<std::vector<T>> = true;
 
-// CLI11 splits the command line and writes the help; `assign` reads the values.
-CLI::Option* declare(CLI::App& app, const Flags::Flag& flag) {
-  if (is_switch(flag)) return app.add_flag(flag.name)->description(flag.help)->group(flag.section);
-  CLI::Option* option = app.add_option(flag.name)->description(flag.help)->group(flag.section);
-  option->type_name(placeholder(flag))->default_str(current_value(flag));
-  if (std::holds_alternative<Words*>(flag.target)) {
-    return option->expected(1, -1)->allow_extra_args()->take_all();
+std::string joined(const auto& items, std::string_view between) {
+  return fmt::format("{}", fmt::join(items, between));
+}
+
+[[noreturn]] void refuse(const std::string& where, std::string_view word, std::string_view rule) {
+  throw std::invalid_argument(fmt::format("{} is '{}', but must be {}", where, word, rule));
+}
+
+// CLI11's own conversion of numbers would change values silently: it reads 010 as octal, saturates
+// at 2^63, rounds a double twice, lets NaN pass a range, and drops the empty item of "1,,3".
+template <typename T>
+void read_number(const Flags::Flag& flag, const std::string& where, const std::string& word,
+                 T& value) {
+  std::string digits = word.substr(std::min(word.find_first_not_of(" +"), word.size()));
+  digits.erase(digits.find_last_not_of(' ') + 1);
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (error == std::errc::result_out_of_range)
+    refuse(where, word, fmt::format("no larger in size than {}", std::numeric_limits<T>::max()));
+  if (error != std::errc() || *end != '\0' || !std::isfinite(value))
+    refuse(where, word, std::is_integral_v<T> ? "a whole number" : "a finite number");
+  if (flag.minimum && value < *flag.minimum)
+    refuse(where, word, fmt::format("at least {}", *flag.minimum));
+  if (flag.maximum && value > *flag.maximum)
+    refuse(where, word, fmt::format("at most {}", *flag.maximum));
+}
+
+// A CLI11 validator for membership, with a refusal in the form that all of ours have.
+CLI::Validator member_of(const Words& choices, const std::string& where, const std::string& rule) {
+  const auto check = [=](const std::string& word) {
+    if (!choices.empty() && !CLI::IsMember(choices)(word).empty()) refuse(where, word, rule);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+// Adds the flag to `app` as an option that sets `target`. Refusals start with `where`.
+template <typename T>
+CLI::Option* add_option(CLI::App& app, const Flags::Flag& flag, const std::string& where,
+                        T* target) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return app.add_flag(flag.name, *target)
+        ->check(member_of({"true", "false", "1", "0"}, where, "true or false"));
+  } else if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, Words>) {
+    const std::string rule = "one of " + joined(flag.choices, ", ");
+    // Of a repeated flag that takes one word, only the last is checked and used.
+    return app.add_option(flag.name, *target)
+        ->multi_option_policy(kIsList<T> ? CLI::MultiOptionPolicy::TakeAll
+                                         : CLI::MultiOptionPolicy::TakeLast)
+        ->check(member_of(flag.choices, where, rule).application_index(kIsList<T> ? -1 : 0))
+        ->type_name(flag.choices.empty() ? "TEXT" : joined(flag.choices, "|"));
+  } else {
+    const auto read = [&flag, where, target](const std::string& word) {
+      if constexpr (kIsList<T>) {
+        target->clear();
+        for (const std::string& item : CLI::detail::split(word + ',', ','))
+          read_number(flag, where, item, target->emplace_back());
+      } else if constexpr (std::is_arithmetic_v<T>) {
+        read_number(flag, where, word, *target);
+      } else {
+        read_number(flag, where, word, target->emplace());
+      }
+    };
+    const bool is_real = std::is_same_v<T, double> || std::is_same_v<T, std::optional<double>> ||
+                         std::is_same_v<T, std::vector<double>>;
+    return app.add_option_function<std::string>(flag.name, read)
+        ->take_last()
+        ->type_name(fmt::format("{}{}", is_real ? "X" : "N", kIsList<T> ? ",..." : ""));
   }
-  return option->expected(1)->take_last();
-}
-
-// How a config file names the flag.
-std::string key_of(const Flags::Flag& flag) {
-  std::string key = flag.name.substr(flag.name.find_first_not_of('-'));
-  std::ranges::transform(key, key.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
-  return key;
-}
-
-std::string hint(const std::string& name, const std::vector<Flags::Flag>& flags,
-                 const std::string& command) {
-  Words names;
-  for (const Flags::Flag& flag : flags) names.push_back(flag.name);
-  const std::optional<std::string> near = closest(name, names);
-  return fmt::format("{}`stagecraft {} --help` lists the flags",
-                     near ? fmt::format("did you mean {}? ", *near) : "", command);
 }
 
 }  // namespace
 
-Flags::Flag& Flags::Flag::at_least(double value) {
-  minimum = value;
-  return *this;
+void assign(const Flags::Flag& flag, const Words& words, const std::string& where) {
+  const auto assign_to = [&]<typename T>(T* target) {
+    if (!kIsList<T> && words.size() != 1) refuse(where, joined(words, ", "), "a single value");
+    *target = {};
+    if (words.empty()) return;
+    CLI::App app;
+    add_option(app, flag, where, target)
+        ->expected(1)              // or an empty word for a switch would go unchecked
+        ->allow_extra_args(false)  // or "[a,b]" would be read as two words
+        ->add_result(std::is_same_v<T, Words> ? words : Words{joined(words, ",")})
+        ->run_callback();
+  };
+  std::visit(assign_to, flag.target);
 }
 
-Flags::Flag& Flags::Flag::at_most(double value) {
-  maximum = value;
-  return *this;
-}
-
-Flags::Flag& Flags::Flag::one_of(std::vector<std::string> names) {
-  choices = std::move(names);
-  return *this;
-}
-
-Flags::Flag& Flags::Flag::writes(std::vector<Format> by_ending) {
-  formats = std::move(by_ending);
-  return *this;
+std::string current_value(const Flags::Flag& flag) {
+  const auto print = []<typename T>(const T* value) -> std::string {
+    if constexpr (kIsList<T>) {
+      return joined(*value, std::is_same_v<T, Words> ? " " : ",");
+    } else if constexpr (requires { value->has_value(); }) {
+      return *value ? fmt::format("{}", **value) : "";
+    } else {
+      return fmt::format("{}", *value);
+    }
+  };
+  return std::visit(print, flag.target);
 }
 
 bool Flags::Flag::takes_free_text() const {
   return choices.empty() &&
          (std::holds_alternative<std::string*>(target) || std::holds_alternative<Words*>(target));
 }
-
-Flags::Flags(std::string command, std::string summary)
-    : command_(std::move(command)), summary_(std::move(summary)) {}
 
 Flags::Flag& Flags::add(std::string name, Target target, std::string help) {
   flags_.push_back({std::move(name), target, std::move(help), section_});
@@ -89,15 +142,27 @@ std::map<std::string, std::string> Flags::values() const {
   return values;
 }
 
+std::string Flags::hint_for(const std::string& unknown) const {
+  Words names;
+  for (const Flag& flag : flags_) names.push_back(flag.name);
+  return fmt::format("{}`stagecraft {} --help` lists the flags", suggestion(unknown, names),
+                     command_);
+}
+
 std::optional<std::string> Flags::parse(const Words& arguments) {
   CLI::App app(summary_, "stagecraft " + command_);
   app.allow_extras();
+  // Options are checked in order, so this lets --help win over a bad value.
+  app.get_help_ptr()->each([](const std::string&) { throw CLI::CallForHelp(); });
   app.get_formatter()->column_width(34);
   app.add_option("--config", config_path_, "a TOML file of flags; the command line wins")
       ->type_name("FILE");
-  std::vector<const CLI::Option*> options;
-  options.reserve(flags_.size());
-  for (const Flag& flag : flags_) options.push_back(declare(app, flag));
+  for (const Flag& flag : flags_) {
+    std::visit([&](auto* target) { return add_option(app, flag, flag.name, target); }, flag.target)
+        ->description(flag.help)
+        ->group(flag.section)
+        ->default_str(std::holds_alternative<bool*>(flag.target) ? "" : current_value(flag));
+  }
 
   try {
     app.parse(Words(arguments.rbegin(), arguments.rend()));
@@ -111,29 +176,23 @@ std::optional<std::string> Flags::parse(const Words& arguments) {
     const std::string word = extra[0].substr(0, extra[0].find('='));
     throw std::invalid_argument(
         fmt::format("{} '{}'; {}", word.starts_with('-') ? "unknown flag" : "unexpected argument",
-                    word, hint(word, flags_, command_)));
+                    word, hint_for(word)));
   }
+  for (Flag& flag : flags_) flag.is_given = app.count(flag.name) > 0;
+  if (config_path_.empty()) return std::nullopt;
 
-  if (!config_path_.empty()) {
-    for (const ConfigEntry& entry : read_config_file(config_path_, command_)) {
-      const auto flag = std::ranges::find_if(
-          flags_, [&](const Flag& candidate) { return key_of(candidate) == entry.key; });
-      if (flag == flags_.end()) {
-        throw std::invalid_argument(fmt::format("{}: unknown key '{}'; {}", entry.place, entry.key,
-                                                hint("--" + entry.key, flags_, command_)));
-      }
-      if (options[flag - flags_.begin()]->count() > 0) continue;
-      assign(*flag, entry.words, fmt::format("{}: {}", entry.place, entry.key));
-      flag->is_given = true;
+  // CLI11's config hook would lose the line numbers, so the entries are assigned one by one.
+  for (const ConfigEntry& entry : read_config_file(config_path_, command_)) {
+    const auto flag = std::ranges::find(flags_, entry.key, [](const Flag& candidate) {
+      return lower_case(candidate.name.substr(candidate.name.find_first_not_of('-')));
+    });
+    if (flag == flags_.end()) {
+      throw std::invalid_argument(fmt::format("{}: unknown key '{}'; {}", entry.place, entry.key,
+                                              hint_for("--" + entry.key)));
     }
-  }
-  for (std::size_t index = 0; index < flags_.size(); ++index) {
-    Flag& flag = flags_[index];
-    const Words& words = options[index]->results();
-    if (words.empty()) continue;
-    const bool takes_all = std::holds_alternative<Words*>(flag.target);
-    assign(flag, takes_all ? words : Words{words.back()}, flag.name);
-    flag.is_given = true;
+    if (app.count(flag->name) > 0) continue;
+    assign(*flag, entry.words, fmt::format("{}: {}", entry.place, entry.key));
+    flag->is_given = true;
   }
   return std::nullopt;
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -11,8 +12,8 @@
 
 namespace stagecraft {
 
-// One subcommand's flags, each bound to a variable whose value on entry is the default. Every flag
-// can also stand in the TOML file that --config names; the command line wins.
+// One subcommand's flags. Each is bound to a variable, whose value before parsing is the default.
+// Any flag can also be set in the TOML file that --config names; the command line wins.
 class Flags {
  public:
   // A bool is a switch. A list of numbers is written 1,2,3; a list of strings takes several words.
@@ -20,12 +21,6 @@ class Flags {
       std::variant<bool*, int*, std::int64_t*, double*, std::string*, std::optional<int>*,
                    std::optional<std::int64_t>*, std::optional<double>*, std::vector<int>*,
                    std::vector<double>*, std::vector<std::string>*>;
-
-  // What a flag writes to a name with this ending. An empty ending suits any name.
-  struct Format {
-    FileKind kind;
-    std::string ending;
-  };
 
   struct Flag {
     std::string name;  // "--steps", or without dashes for a positional argument
@@ -35,36 +30,38 @@ class Flags {
     std::vector<std::string> choices;
     std::optional<double> minimum;
     std::optional<double> maximum;
-    std::vector<Format> formats;  // empty unless the flag names an output
+    std::vector<OutputFormat> formats;  // empty unless the flag names an output
     bool is_stored = false;
     bool is_given = false;  // after `parse`: on the command line or in the --config file
 
-    // Numbers are always finite. These rules hold for each element of a list.
-    Flag& at_least(double value);
-    Flag& at_most(double value);
-    Flag& one_of(std::vector<std::string> names);
-    // The flag belongs to a training run: checkpoints store it, and a resume inherits it.
-    Flag& stored() {
-      is_stored = true;
-      return *this;
-    }
-
-    // Puts the flag's paths under the rules for outputs. The first format that suits a name
-    // counts; a pipe or a device that suits none takes the first.
-    Flag& writes(std::vector<Format> by_ending);
+    // Numbers must always be finite. These three rules apply to each element of a list.
+    Flag& at_least(double value) { return set(minimum, value); }
+    Flag& at_most(double value) { return set(maximum, value); }
+    Flag& one_of(std::vector<std::string> names) { return set(choices, std::move(names)); }
+    // Checkpoints store the flag, and a resumed run inherits it.
+    Flag& stored() { return set(is_stored, true); }
+    // The flag names output files, which are checked before the command runs.
+    Flag& writes(std::vector<OutputFormat> by_ending) { return set(formats, std::move(by_ending)); }
     Flag& writes(FileKind kind) { return writes({{kind, ""}}); }
 
-    // Whether its value can be a path.
+    // Whether the flag's value can be a path.
     bool takes_free_text() const;
+
+   private:
+    Flag& set(auto& member, auto value) {
+      member = std::move(value);
+      return *this;
+    }
   };
 
-  Flags(std::string command, std::string summary);
+  Flags(std::string command, std::string summary)
+      : command_(std::move(command)), summary_(std::move(summary)) {}
 
-  // The heading in --help of the flags added from here on.
+  // Sets the heading under which --help lists the flags that are added next.
   void section(std::string title) { section_ = std::move(title); }
   Flag& add(std::string name, Target target, std::string help);
 
-  // Sets the variables, or throws std::invalid_argument. Returns the help text instead, if asked.
+  // Sets the variables, or throws std::invalid_argument. Returns the help text if --help is given.
   std::optional<std::string> parse(const std::vector<std::string>& arguments);
 
   // Each flag's value as text, by its name.
@@ -75,11 +72,21 @@ class Flags {
   const std::string& config_path() const { return config_path_; }
 
  private:
+  std::string hint_for(const std::string& unknown) const;
+
   std::string command_;
   std::string summary_;
   std::string section_ = "Options";
   std::vector<Flag> flags_;
   std::string config_path_;
 };
+
+// Sets a flag's variable from words that do not come from the command line, under the same rules.
+// Throws std::invalid_argument with a message that starts with `where`.
+void assign(const Flags::Flag& flag, const std::vector<std::string>& words,
+            const std::string& where);
+
+// The value of a flag's variable as text, or empty if it has none.
+std::string current_value(const Flags::Flag& flag);
 
 }  // namespace stagecraft

@@ -8,17 +8,17 @@
 #include <set>
 #include <stdexcept>
 
-#include "model/files/text_file.h"
 #include "model/random.h"
 #include "runtime/data/paths.h"
 #include "runtime/data/records.h"
 #include "runtime/data/shards.h"
+#include "scheduler/files/text.h"
 
 namespace stagecraft {
 namespace {
 
 constexpr std::int64_t kSyntheticTokens = std::int64_t{1} << 50;
-constexpr std::int64_t kTokensCheckedAtOnce = std::int64_t{1} << 25;  // the rest, as they are used
+constexpr std::int64_t kTokensCheckedAtOnce = std::int64_t{1} << 25;  // the rest are checked on use
 constexpr std::int64_t kPiece = 1 << 16;
 constexpr std::int64_t kMostTextEncoded = std::int64_t{1} << 30;  // in bytes
 constexpr const char* kBytes = "bytes of text";
@@ -71,7 +71,7 @@ void Corpus::Files::add(TokenFile file) {
 
 void Corpus::Files::add_all(const std::vector<std::string>& paths, std::int64_t vocab,
                             const TextOptions& text, std::string_view token_type) {
-  std::vector<std::string> waiting;  // a run of files to encode
+  std::vector<std::string> waiting;  // consecutive text files, which are encoded together
   std::int64_t encoded_bytes = 0;
   const auto encode_waiting = [&] {
     if (!waiting.empty()) add(encode_in_memory(waiting, vocab, text, notices));
@@ -82,8 +82,8 @@ void Corpus::Files::add_all(const std::vector<std::string>& paths, std::int64_t 
     std::optional<TokenLayout> layout = token_layout(file, token_type);
     sources.push_back({path, !layout, layout ? layout->stamp : std::nullopt});
     const TextEncoding encoding = encoding_of(file.bytes());
-    if (!layout && text.tokenizer.empty() && encoding.unit_bytes == 1 && !names_records(path)) {
-      layout = {kBytes, std::ssize(encoding.mark)};
+    if (!layout && text.tokenizer.empty() && encoding.is_utf8() && !names_records(path)) {
+      layout = {kBytes, encoding.mark_bytes};
       layout->notice = plain_text_notice(file.bytes(), path);
     }
     if (layout) {

@@ -21,10 +21,10 @@ class Corpus {
     std::optional<TokenStamp> stamp;
   };
 
-  // The one path "synthetic" gives random tokens, drawn from `key`. Checks the files, and up to a
-  // limit their tokens too, so that most bad input shows before a run starts. Token files and bytes
-  // of text are read in place; other text is encoded now, into memory. `token_type` is that
-  // of token files with no header, or empty.
+  // The single path "synthetic" gives random tokens, drawn from `key`. Otherwise the files and
+  // their first 2^25 tokens are checked, so that most bad input shows before a run starts. Token
+  // files, and UTF-8 that is read as bytes, are read in place; other text is encoded into memory
+  // now. `token_type` is the type of token files that have no header, or empty.
   static Corpus open(const std::vector<std::string>& paths, std::int64_t vocab, std::uint64_t key,
                      const TextOptions& text = {}, std::string_view token_type = "");
 
@@ -32,14 +32,14 @@ class Corpus {
   bool is_synthetic() const { return !files_; }
   // Whether some text was read without a tokenizer.
   bool has_bytes() const { return files_ && files_->has_bytes; }
-  // Those of its files, as people read them. Not for synthetic data.
+  // The names of the files' formats, for a report. The corpus must not be synthetic.
   std::string formats() const;
   std::vector<std::string> notices() const;
   std::vector<Source> sources() const;
   const std::string& name() const { return name_; }
 
-  // Changes with the tokens, and not with the files that hold them. Of a large corpus, only some
-  // stretches are read.
+  // A hash of the tokens, which does not depend on how they are divided into files. A large corpus
+  // is only sampled.
   std::string fingerprint() const;
 
   Corpus part(std::int64_t first, std::int64_t count, const std::string& name) const;
@@ -50,13 +50,13 @@ class Corpus {
  private:
   struct Files {
     std::vector<TokenFile> files;
-    std::vector<std::int64_t> ends;  // each one's, in tokens from the start of the first
+    std::vector<std::int64_t> ends;  // where each file ends, in tokens from the corpus's start
     bool has_bytes = false;
     std::vector<std::string> notices;
     std::vector<Source> sources;
 
     void add(TokenFile file);
-    // Enough for all of the files, as far as a bounded search can tell.
+    // The vocabulary size that the files need, judged by a bounded number of their tokens.
     std::uint64_t needed_vocab() const;
     void add_all(const std::vector<std::string>& paths, std::int64_t vocab, const TextOptions& text,
                  std::string_view token_type);

@@ -10,6 +10,7 @@
 
 #include "model/files/text_file.h"
 #include "runtime/data/records.h"
+#include "scheduler/files/text.h"
 
 namespace stagecraft {
 namespace {
@@ -17,9 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kStretch = 4096;  // bytes that are looked at in one place
-constexpr int kEnoughValues = 8;        // for a pattern not to be chance
+constexpr int kEnoughValues = 8;        // how many values must fit a pattern to rule out chance
 
-// Stretches from all over the file, since its start may be padding. Each is aligned for any type.
+// Joins stretches from all over the file, because its start may be padding. Each is 8-byte aligned.
 std::string sample_of(std::string_view bytes) {
   constexpr std::size_t kStretches = 4;
   if (bytes.size() <= kStretches * kStretch) return std::string(bytes);
@@ -30,7 +31,7 @@ std::string sample_of(std::string_view bytes) {
 }
 
 // Whether no value at an odd place is above `odd_most`, while many at even places are above
-// `even_least`. The halves of ids that are twice as wide look so.
+// `even_least`. Ids that are twice as wide as `Half` look like this.
 template <typename Half>
 bool alternates(std::string_view sample, unsigned odd_most, unsigned even_least) {
   int large = 0;
@@ -42,7 +43,8 @@ bool alternates(std::string_view sample, unsigned odd_most, unsigned even_least)
   return large >= kEnoughValues;
 }
 
-// In bytes. The high half of a 32-bit id is at most 3 in a vocabulary of 2^18, and 15 in 2^20.
+// The width in bytes that the tokens seem to have. The high half of a 32-bit id is at most 3 in a
+// vocabulary of 2^18, and 15 in 2^20.
 int apparent_width(std::string_view sample) {
   if (alternates<std::uint32_t>(sample, 0, 0)) return 8;
   const auto fits = [&](unsigned most) { return alternates<std::uint16_t>(sample, most, most); };
@@ -74,7 +76,8 @@ bool is_readable(std::string_view start) {
   return valid_utf8_size(start) + 3 >= start.size() && std::ranges::none_of(start, is_control);
 }
 
-// Such as "HDPKDS". Three 16-bit tokens in a row are hardly ever made of capitals alone.
+// Returns a magic word such as "HDPKDS" at the start of the bytes, or empty. Three 16-bit tokens in
+// a row are hardly ever made of capitals alone.
 std::string_view leading_word(std::string_view bytes) {
   const std::string_view start = bytes.substr(0, 16);
   const std::string_view word =
@@ -98,7 +101,7 @@ std::string_view after_key(std::string_view metadata, const std::string& key, bo
   return place == std::string_view::npos ? "" : metadata.substr(place + spelling.size(), 24);
 }
 
-// What the metadata says against 16-bit tokens, or empty.
+// Returns the entry of the metadata that rules out 16-bit tokens, or empty if there is none.
 std::string objection_in(std::string_view metadata, bool is_pickle) {
   const std::string_view type = after_key(metadata, "dtype", is_pickle);
   for (const char* other : {"uint32", "int32", "uint64", "int64", "uint8"}) {
@@ -116,7 +119,7 @@ std::string objection_in(std::string_view metadata, bool is_pickle) {
   return vocab > 1 << 16 ? fmt::format("a vocabulary of {}", vocab) : "";
 }
 
-// Scripts that write headerless files often describe them in one of these.
+// Scripts that write headerless files often leave a metadata file with one of these names.
 std::string objection_beside(const fs::path& path) {
   const std::string stem = path.stem();
   const std::string name = path.filename();
@@ -133,7 +136,8 @@ std::string objection_beside(const fs::path& path) {
   return "";
 }
 
-// A count of items, and then their offsets, of which the first is the header's size.
+// Whether the file starts with a count of items and their offsets, the first being the header's
+// size.
 bool is_chunk_of_items(std::string_view bytes) {
   const std::uint64_t items = load<std::uint32_t>(bytes, 0);
   return items > 0 && load<std::uint32_t>(bytes, 4) == 4 * (items + 2) &&
@@ -143,13 +147,13 @@ bool is_chunk_of_items(std::string_view bytes) {
 bool is_text(const MappedFile& file, bool type_is_given) {
   const std::string& path = file.path();
   if (path.ends_with(".bin") || path.ends_with(".npy")) return false;
-  if (!encoding_of(file.bytes()).mark.empty()) return true;
+  if (encoding_of(file.bytes()).mark_bytes > 0) return true;
   if (looks_binary(file.bytes())) return false;
   return !type_is_given || path.ends_with(".txt") || names_records(path) ||
          is_readable(file.bytes().substr(0, kStretch));
 }
 
-// Whatever the type of its tokens is said to be.
+// Refuses a file that cannot hold plain tokens of any --token-type.
 void refuse_other_contents(const MappedFile& file, std::string_view sample) {
   const auto refuse = [&](const std::string& what) {
     return std::invalid_argument(fmt::format("'{}' {}", file.path(), what));
@@ -190,13 +194,14 @@ TokenLayout given_layout(const MappedFile& file, std::string_view sample, std::s
                                           layout.notice, apparent == 8 ? "int64" : "uint32"));
 }
 
-// Nothing in such a file says what it is, so all else that it could be is ruled out.
+// Nothing in a headerless file says that its tokens have 16 bits, so this rules out the
+// alternatives.
 TokenLayout default_layout(const MappedFile& file, std::string_view sample) {
   const auto refuse = [&](const std::string& what) {
     return std::invalid_argument(fmt::format(
         "'{}' has no header or index, so it should hold 16-bit tokens, but {}", file.path(), what));
   };
-  if (!encoding_of(file.bytes()).mark.empty())
+  if (encoding_of(file.bytes()).mark_bytes > 0)
     throw refuse("it is text; rename it to .txt or .jsonl, or fetch it again");
   if (file.size() % 2 != 0) throw refuse("its size is odd; copy it or make it again");
   if (starts_with_count<std::uint32_t>(file.bytes()) ||

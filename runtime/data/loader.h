@@ -10,8 +10,9 @@
 
 namespace stagecraft {
 
-// Cuts a corpus into samples, and fills batches with them. Sample i is tokens iT to iT + T, the
-// last only as a target. Which samples a batch has depends on its place and the seed alone.
+// Cuts a corpus into samples, and fills batches with them. With a sequence length T, sample i is
+// tokens iT to iT + T, of which the last is only a target. A batch's samples depend only on the
+// seed and on its place, which is the count of samples that come before the batch.
 class Loader {
  public:
   // Goes through all the samples again and again, in a new order each time if there is a seed.
@@ -19,20 +20,20 @@ class Loader {
   static Loader for_training(Corpus corpus, const BatchShape& shape,
                              std::optional<std::uint64_t> seed);
   // Goes once through all the samples, or through as many as fill `most_batches`, spread evenly.
-  // The last batch may end in samples that do not count.
+  // The last batch is padded with samples whose targets are -1, which the loss ignores.
   static Loader for_validation(Corpus corpus, const BatchShape& shape, std::int64_t most_batches);
 
   const Corpus& corpus() const { return corpus_; }
-  // In one pass.
+  // These two count one pass over the corpus.
   std::int64_t samples() const { return samples_; }
   std::int64_t batches() const { return ceil_div(samples_, shape_.samples()); }
 
-  // With the replica's part of the batch that starts at this place in the order. Allocates nothing.
-  // Throws as Corpus::read does.
+  // Fills `batch` with the replica's part of the batch that starts at `place`. Allocates nothing,
+  // and throws as Corpus::read does.
   void fill(std::int64_t place, int replica, Batch& batch);
 
  private:
-  // From a place in the order to a sample, or to a negative number for none.
+  // Maps a place to a sample's index, or to a negative number for padding.
   using Order = std::function<std::int64_t(std::int64_t)>;
 
   Loader(Corpus corpus, const BatchShape& shape, std::int64_t samples, Order order);

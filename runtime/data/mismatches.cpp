@@ -1,34 +1,24 @@
 #include "runtime/data/mismatches.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <set>
 #include <stdexcept>
-#include <utility>
+
+#include "runtime/output/file_identity.h"
 
 namespace stagecraft {
 namespace {
 
 using Sources = std::vector<Corpus::Source>;
 
-// Links and other spellings of a path give the same.
-std::optional<std::pair<dev_t, ino_t>> identity_of(const std::string& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return std::nullopt;
-  return std::pair(status.st_dev, status.st_ino);
-}
-
 void refuse_overlap(const Sources& training, const Sources& validation) {
-  std::set<std::pair<dev_t, ino_t>> trained;
-  for (const Corpus::Source& source : training) {
-    if (const auto identity = identity_of(source.path)) trained.insert(*identity);
-  }
+  std::set<std::string> trained;
+  for (const Corpus::Source& source : training) trained.insert(identity_of(source.path));
   for (const Corpus::Source& source : validation) {
-    const auto identity = identity_of(source.path);
-    if (!identity || !trained.contains(*identity)) continue;
+    if (!trained.contains(identity_of(source.path))) continue;
     throw std::invalid_argument(
         fmt::format("'{}' is in both --data and --val-data, but validation needs data that is not "
                     "trained on; take it out of one, or use --val-fraction",

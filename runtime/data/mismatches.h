@@ -11,15 +11,15 @@ namespace stagecraft {
 // This file lies beside a model's weights, and says which tokenizer wrote its training data.
 inline constexpr const char* kTokenizerRecordName = ".stagecraft-tokenizer";
 
-// All that is known of what a model's ids mean.
+// What is known about the meaning of a model's token ids.
 struct ModelTokens {
-  std::string tokenizer;   // its path, or empty
+  std::string tokenizer;   // the tokenizer's path, or empty
   bool are_bytes = false;  // the user chose bytes, or the model was trained on them
-  std::string folder;      // the model's, or empty
+  std::string folder;      // the model's folder, or empty
 };
 
-// Throws std::invalid_argument unless all of a run's data is in the model's ids, as far as the
-// files tell, and no file is both trained and validated on. Returns notices of what is in doubt.
+// Throws std::invalid_argument if any of a run's data was made with another tokenizer than the
+// model's, or if a file is both trained and validated on. Returns notices for doubtful cases.
 std::vector<std::string> check_data_matches(const Corpus& data,
                                             const std::optional<Corpus>& validation,
                                             const ModelTokens& model);
@@ -27,7 +27,8 @@ std::vector<std::string> check_data_matches(const Corpus& data,
 // Throws std::invalid_argument if the record in a model's folder names another tokenizer.
 void check_tokenizer_matches(const std::string& tokenizer, const std::string& folder);
 
-// What the record holds after training on this data, or empty if no file is stamped.
+// The contents of the record file for a model trained on this data, or empty if no file has a
+// stamp.
 std::string tokenizer_record(const Corpus& data);
 
 }  // namespace stagecraft

@@ -9,7 +9,7 @@ namespace stagecraft {
 
 inline constexpr std::string_view kNumpyMagic = "\x93NUMPY";
 
-// Of a file from `numpy.save`. The rows of a matrix follow one another. Throws
+// Returns the layout of a file from `numpy.save`. The rows of a matrix follow one another. Throws
 // std::invalid_argument unless it is one whole array of integers.
 TokenLayout numpy_layout(const MappedFile& file);
 

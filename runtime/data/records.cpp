@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <filesystem>
 #include <optional>
 
 #include "model/files/json_file.h"
+#include "scheduler/files/text.h"
 
 namespace stagecraft {
 namespace {
@@ -63,7 +63,7 @@ Json parse_record(std::string_view line) {
   }
 }
 
-// Nothing for a record whose text is missing data. Gives a message without the place.
+// Returns nothing if the record's text is null or NaN. The caller adds the line to error messages.
 std::optional<std::string> text_of(std::string_view line, const std::string& field,
                                    RecordCounts& counts) {
   Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
@@ -100,8 +100,7 @@ std::optional<std::string> text_of(std::string_view line, const std::string& fie
 }  // namespace
 
 bool names_records(const std::string& path) {
-  std::string ending = std::filesystem::path(path).extension();
-  for (char& letter : ending) letter = static_cast<char>(std::tolower(letter & 0xff));
+  const std::string ending = lower_case(std::filesystem::path(path).extension().string());
   return ending == ".jsonl" || ending == ".ndjson" || ending == ".json";
 }
 

@@ -9,12 +9,12 @@
 // which may have NaN, Infinity and unpaired surrogates.
 namespace stagecraft {
 
-// By the name's ending. Megatron's users call theirs .json.
+// Whether a file's name marks it as JSONL. That includes .json, which Megatron's users prefer.
 bool names_records(const std::string& path);
 
 struct RecordCounts {
-  std::int64_t skipped = 0;  // whose text is null or NaN
-  std::int64_t mended = 0;   // whose text has half of a surrogate pair, which becomes U+FFFD
+  std::int64_t skipped = 0;  // records whose text is null or NaN
+  std::int64_t mended = 0;   // records in which half of a surrogate pair became U+FFFD
 };
 
 // Calls `visit` with each record's text, from whole lines of `path` that start at `first_line`.

@@ -15,7 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Nothing unless `tokenize` wrote the file as that shard.
+// Returns a shard's stamp, or nothing unless `tokenize` wrote the file as the shard with this
+// index.
 std::optional<TokenStamp> stamp_of_shard(const std::string& whole, std::size_t index) {
   const std::string path = shard_path(whole, index);
   std::error_code ignored;
@@ -34,7 +35,7 @@ std::string shard_path(const std::string& path, std::size_t index) {
 
 void refuse_stale_shards(const std::vector<std::string>& paths) {
   const std::set<fs::path> all(paths.begin(), paths.end());
-  std::map<fs::path, std::size_t> last_shards;  // of the latest run for each --out, once seen
+  std::map<fs::path, std::size_t> last_shards;  // for each --out, the newest run's last index
   for (const fs::path& path : all) {
     const std::string stem = path.stem();
     const std::size_t mark = stem.rfind('_');

@@ -10,7 +10,8 @@ namespace stagecraft {
 // web.bin gives web_000000.bin, web_000001.bin and so on.
 std::string shard_path(const std::string& path, std::size_t index);
 
-// Throws std::invalid_argument if the paths have what two runs of `tokenize` wrote for one --out.
+// Throws std::invalid_argument if the paths mix the files of two `tokenize` runs with the same
+// --out.
 void refuse_stale_shards(const std::vector<std::string>& paths);
 
 }  // namespace stagecraft

@@ -7,7 +7,7 @@
 
 namespace stagecraft {
 
-// Where a random permutation of 0 .. count - 1, chosen by `key`, sends `index`; it needs no memory.
+// Applies a random permutation of 0 .. count - 1, chosen by `key`, to `index`, without storing it.
 // A Feistel network permutes the next power of four, and is reapplied until it lands in range.
 constexpr std::int64_t shuffled(std::int64_t index, std::int64_t count, std::uint64_t key) {
   constexpr int kRounds = 6;

@@ -22,7 +22,7 @@ void append(const Tokenizer::Ids& more, Tokenizer::Ids& ids) {
 }  // namespace
 
 struct TextEncoder::Counts {
-  std::int64_t documents = 0;  // that end in the piece
+  std::int64_t documents = 0;  // the documents that end in the piece
   RecordCounts records;
 };
 
@@ -65,7 +65,7 @@ class TextEncoder::Run {
   struct Task {
     std::int64_t turn = 0;
     const std::string* path = nullptr;
-    std::optional<TextPiece> piece;  // nothing after the last
+    std::optional<TextPiece> piece;  // empty once all files have been read
     Counts counts;
     std::exception_ptr failure;
   };

@@ -14,18 +14,19 @@ namespace stagecraft {
 struct TextPiece;
 
 struct TextOptions {
-  std::string tokenizer;        // its path; empty to take each byte as a token
+  std::string tokenizer;        // a path; empty to take each byte as a token
   std::string field = "text";   // of a JSONL record
   std::optional<bool> records;  // whether the files are JSONL; by default their names say
   // The token after every document, or empty for none. By default, the end-of-text token (for
   // bytes, a line feed) follows each record, and nothing follows a text file.
   std::optional<std::string> separator;
   int threads = 1;
-  std::size_t block_bytes = 1 << 18;  // read at once; at least 4
+  std::size_t block_bytes = 1 << 18;  // bytes that are read at once; at least 4
 };
 
 // Turns text and JSONL files into one stream of tokens, in bounded memory and on several threads.
-// The tokens depend on neither. Bad input throws std::invalid_argument.
+// The tokens depend on neither the block size nor the thread count. Bad input throws
+// std::invalid_argument.
 class TextEncoder {
  public:
   // Gets the tokens in order, on one thread at a time, with the count of bytes read for them.
@@ -39,7 +40,7 @@ class TextEncoder {
   explicit TextEncoder(TextOptions options);
 
   std::int64_t vocab() const { return tokenizer_ ? tokenizer_->size() : 256; }
-  // Nothing, for bytes.
+  // Identifies the tokenizer. Returns nothing if each byte is a token.
   std::optional<TokenizerDigest> digest() const;
   Summary encode(const std::vector<std::string>& paths, const Sink& sink) const;
 
@@ -55,12 +56,12 @@ class TextEncoder {
 
   TextOptions options_;
   std::optional<Tokenizer> tokenizer_;
-  Ids before_;  // each document
+  Ids before_;  // the tokens that start each document
   Ids after_file_;
   std::optional<Ids> after_record_;  // nothing if there is no token to separate them
 };
 
-// What to tell the user of a text file that starts so, or empty.
+// Returns a notice if a plain text file looks like JSONL or has CR line ends, and otherwise empty.
 std::string plain_text_notice(std::string_view start, const std::string& path);
 
 }  // namespace stagecraft

@@ -67,8 +67,7 @@ std::size_t TextReader::read_block() {
         "'{}' is a NumPy array, but must be text; if it holds tokens, give it to --data as it is",
         path_));
   }
-  decoder_.decode(block, text_);
-  if (ended_) decoder_.finish();
+  decoder_.decode(block, ended_, text_);
   return size;
 }
 

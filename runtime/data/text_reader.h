@@ -8,14 +8,14 @@
 #include <string>
 #include <string_view>
 
-#include "model/files/text_file.h"
+#include "scheduler/files/text.h"
 
 namespace stagecraft {
 
 // A stretch of a file, in valid UTF-8.
 struct TextPiece {
   std::string text;
-  std::int64_t line = 1;        // in which it starts
+  std::int64_t line = 1;        // the line in which the piece starts
   std::int64_t bytes_read = 0;  // from the file, since the last piece
   bool is_first = false;
   bool is_last = false;
@@ -24,7 +24,7 @@ struct TextPiece {
 // Reads a file or a pipe once, in pieces. Bad input throws std::invalid_argument.
 class TextReader {
  public:
-  // Where a piece may end in the text read so far, or 0 to read on.
+  // Returns the last offset at which a piece may end in the text read so far, or 0 to read more.
   using LastCut = std::function<std::size_t(std::string_view)>;
 
   // The path "-" is standard input.

@@ -15,21 +15,21 @@ namespace stagecraft {
 class TokenFile {
  public:
   TokenFile(MappedFile file, TokenLayout layout, std::int64_t vocab);
-  // From `append_tokens`, and already checked against the vocabulary.
+  // The bytes come from `append_tokens`, and have already been checked against the vocabulary.
   TokenFile(std::string bytes, TokenLayout layout);
 
   std::int64_t size() const { return (std::ssize(bytes()) - layout_.offset) / layout_.width; }
   const std::string& format() const { return layout_.format; }
   // False if a token is outside the vocabulary. Throws std::runtime_error if the file has changed.
   [[nodiscard]] bool read(std::int64_t first, std::span<std::int32_t> out) const;
-  // After such a read: says which token that is, and leaves it at the start of `scratch`.
+  // After `read` has returned false: describes the first bad token, and leaves it in `scratch[0]`.
   std::string first_outside(std::int64_t first, std::span<std::int32_t> scratch) const;
   // The vocabulary size that the first `count` tokens need, or that the file's stamp gives.
   std::uint64_t needed_vocab(std::int64_t count) const;
 
  private:
   std::string_view bytes() const { return file_ ? file_->file().bytes() : held_; }
-  // Returns the largest, with a negative one as a huge one.
+  // Converts tokens to int32 and returns the largest. A negative token counts as a huge one.
   std::uint64_t widen(std::int64_t first, std::span<std::int32_t> out) const;
 
   std::optional<WatchedFile> file_;

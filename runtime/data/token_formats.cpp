@@ -6,10 +6,10 @@
 #include <array>
 #include <stdexcept>
 
-#include "model/files/text_file.h"
 #include "runtime/data/headerless_format.h"
 #include "runtime/data/numpy_format.h"
 #include "runtime/data/paths.h"
+#include "scheduler/files/text.h"
 
 namespace stagecraft {
 namespace {
@@ -79,7 +79,7 @@ TokenLayout llmc_layout(const MappedFile& file, const LlmcKind& kind) {
   return {"llm.c", kLlmcHeaderBytes, kind.width, /*is_signed=*/false, llmc_stamp(file.bytes())};
 }
 
-// By Megatron's code for it, which stands at this place in the file.
+// Reads Megatron's one-byte code for the tokens' type, at byte `place` of the file.
 TokenLayout coded_type(const char* format, const MappedFile& file, std::size_t place) {
   switch (const int code = load<std::uint8_t>(file.bytes(), place)) {
     case 1: return {format, 0, 1};
@@ -141,8 +141,9 @@ TokenLayout megatron_layout(const MappedFile& file, const MappedFile& index) {
   return layout;
 }
 
-// Whether the first 1024 bytes are nearly all zero, as a header's are, with another sign of one: a
-// count that fits the size, what is left of a magic number, or tokens from there on.
+// Whether a file looks like an llm.c file with a damaged magic number. Its first 1024 bytes must be
+// nearly all zero. It must also have a count that fits its size, half of the magic number, or
+// tokens right after the header.
 bool has_llmc_shape(std::string_view bytes, bool may_be_padded) {
   const std::string_view header = bytes.substr(0, kLlmcHeaderBytes);
   if (header.size() < 64 || std::ranges::count(header, '\0') < std::ssize(header) * 7 / 8)
@@ -157,7 +158,7 @@ bool has_llmc_shape(std::string_view bytes, bool may_be_padded) {
          (!may_be_padded && std::ranges::count(next, '\0') <= std::ssize(next) * 7 / 8);
 }
 
-// lit-gpt's: "LITPKDS", a version, Megatron's code for the type, and a count.
+// lit-gpt's header has "LITPKDS", a version, Megatron's code for the type, and a count.
 TokenLayout packed_layout(const MappedFile& file) {
   constexpr std::int64_t kHeaderBytes = 24;
   if (const auto version = load<std::uint64_t>(file.bytes(), 7); version != 1) {

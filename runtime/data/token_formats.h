@@ -16,15 +16,15 @@ namespace stagecraft {
 inline constexpr std::int64_t kLlmcHeaderBytes = 1024;
 inline constexpr std::int64_t kMostLlmcTokens = std::numeric_limits<std::int32_t>::max();
 
-// Nothing, for a file of text. `token_type` is for a file with no header, and may be empty.
+// Returns nothing for a text file. `token_type` is for a file with no header, and may be empty.
 std::optional<TokenLayout> token_layout(const MappedFile& file, std::string_view token_type = "");
 
-// Names an archive, a model or the like by its first bytes, since none of those is data.
+// Throws if a file's first bytes show an archive, a model or another format that is not data.
 void refuse_other_formats(std::string_view start, const std::string& path);
 
-// For a width of 2 or 4.
+// `width` is 2 or 4 bytes for each token.
 std::string llmc_header(int width, std::int64_t count, const std::optional<TokenStamp>& stamp = {});
-// Nothing, unless the bytes start with a header that has one.
+// Returns the stamp in an llm.c header, or nothing if the bytes do not start with a stamped header.
 std::optional<TokenStamp> llmc_stamp(std::string_view bytes);
 void append_tokens(std::span<const std::int32_t> ids, int width, std::string& bytes);
 

@@ -13,8 +13,8 @@
 namespace stagecraft {
 
 // Writes an llm.c token file, or NAME_000000.bin and so on if it is given a shard size or the
-// tokens outgrow one file. Nothing has its name before `finish`, and what is unfinished is removed.
-// A failed write throws std::runtime_error.
+// tokens outgrow one file. Files get their names only in `finish`, and unfinished drafts are
+// removed. A failed write throws std::runtime_error.
 class TokenWriter {
  public:
   // `shard_tokens` may be 0, for as many as the format holds. The headers record `tokenizer`.

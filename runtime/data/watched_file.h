@@ -24,7 +24,7 @@ class WatchedFile {
  private:
   using Version = std::array<std::int64_t, 4>;  // size, inode, and the time of the last write
 
-  // Nothing if the path is gone. The mapping keeps a file that was moved or deleted.
+  // Returns nothing if the path is gone. The mapping keeps a file that was moved or deleted.
   std::optional<Version> version() const;
 
   MappedFile file_;

@@ -1,12 +1,16 @@
 #include "runtime/output/file_kind.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 
 #include "model/files/mapped_file.h"
 #include "runtime/data/token_formats.h"
-#include "scheduler/files/csv.h"
+#include "runtime/output/destination.h"
+#include "scheduler/files/text.h"
 
 namespace stagecraft {
 namespace {
@@ -26,7 +30,7 @@ bool starts_as_table(std::string_view start) {
   constexpr std::string_view kBetweenCells = " \t\r\n\",;()";
   std::string text;
   try {
-    text = decode_text(std::string(start));
+    text = decode_text(start);
   } catch (const std::invalid_argument&) {
     return false;
   }
@@ -39,7 +43,7 @@ bool starts_as_table(std::string_view start) {
   return op == "F" || op == "RECV_F" || op == "UNSHARD";
 }
 
-// Someone's own drawing is an SVG file too, but does not open as ours do.
+// A user's own drawing is an SVG file too, so this looks for the exact start that we write.
 bool starts_as_picture(std::string_view start) {
   return start.starts_with("<svg xmlns='http://www.w3.org/2000/svg' width='") &&
          start.find("font-size='12' fill='#222'>") != std::string_view::npos;
@@ -52,7 +56,30 @@ bool starts_as_tokens(std::string_view start) {
   });
 }
 
+bool is_stream(const std::string& path) {
+  try {
+    return Destination(path).is_stream();
+  } catch (const std::filesystem::filesystem_error&) {
+    return false;
+  }
+}
+
 }  // namespace
+
+FileKind kind_of_output(const std::string& flag, const std::string& path,
+                        const std::vector<OutputFormat>& formats) {
+  std::vector<std::string> endings;
+  for (const auto& [kind, ending] : formats) {
+    if (lower_case(path).ends_with(ending)) return kind;
+    endings.push_back(ending);
+  }
+  if (is_stream(path)) return formats[0].kind;
+  throw std::invalid_argument(
+      fmt::format("{} names '{}', but the ending chooses the format; end it in {}", flag, path,
+                  fmt::join(endings, " or ")));
+}
+
+bool names_picture(const std::string& path) { return lower_case(path).ends_with(".svg"); }
 
 std::string_view name_of(FileKind kind) {
   switch (kind) {

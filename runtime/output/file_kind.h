@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace stagecraft {
 
@@ -29,7 +30,22 @@ inline bool is_folder(FileKind kind) { return kind >= FileKind::run; }
 // For messages: "a schedule table".
 std::string_view name_of(FileKind kind);
 
-// Whether a regular file starts as those of this kind do, even if it was cut short. Throws
+// The kind of file that a flag writes to a name with this ending. An empty ending matches any name.
+struct OutputFormat {
+  FileKind kind;
+  std::string ending;
+};
+
+// Returns the kind of the first format whose ending matches, or of the first format for a pipe or a
+// device that matches none. Throws std::invalid_argument for any other name.
+FileKind kind_of_output(const std::string& flag, const std::string& path,
+                        const std::vector<OutputFormat>& formats);
+
+// Whether the name ends in .svg, so that a flag that writes figures or a picture writes the
+// picture.
+bool names_picture(const std::string& path);
+
+// Whether a regular file begins like a file of this kind, even if it was cut short. Throws
 // std::invalid_argument if it cannot be read.
 bool is_of_kind(const std::string& path, FileKind kind);
 

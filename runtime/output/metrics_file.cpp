@@ -10,8 +10,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The whole lines through a step. There are none if they stop short of it, and so are not those of
-// the run that saved it. The step's own line may be missing, since a run saves when a write fails.
+// Returns the whole lines up to and including `step`. Returns none if the lines end earlier,
+// because they are then from another run. Only the step's own line may be missing: a run saves a
+// checkpoint when writing that line fails.
 std::string_view lines_through(std::string_view text, std::int64_t step) {
   std::size_t bytes = 0;
   std::int64_t last = 0;

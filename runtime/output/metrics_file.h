@@ -16,7 +16,7 @@ class MetricsFile {
   // The file, or its absence, stays as it is until the first line.
   explicit MetricsFile(std::string path) : path_(std::move(path)) {}
 
-  // Before the first line: the run resumes, and so keeps the file's lines through this step.
+  // A resumed run calls this before its first line, to keep the file's lines up to this step.
   void resume_after(std::int64_t step) { resumed_step_ = step; }
 
   // Returns a notice if it set the old file aside. A failure throws std::runtime_error.

@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
-// A hidden file that goes with this object, unless it has been renamed.
+// A hidden file that the destructor removes, unless it has been renamed.
 class Draft {
  public:
   explicit Draft(const fs::path& folder)

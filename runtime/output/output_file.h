@@ -21,7 +21,7 @@ void replace_output(const std::string& path, const std::filesystem::path& draft)
 // A file or a stream that is open for appending.
 class OutputFile {
  public:
-  // Messages call it `name`.
+  // `name` is how error messages refer to the file.
   OutputFile(const Destination& destination, std::string name);
 
   // Appends, and flushes.

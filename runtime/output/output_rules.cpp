@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <fnmatch.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +16,7 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/data/paths.h"
 #include "runtime/output/destination.h"
+#include "runtime/output/file_identity.h"
 
 namespace stagecraft {
 namespace {
@@ -29,13 +29,6 @@ namespace fs = std::filesystem;
                                           output.flag, output.path, why, remedy));
 }
 
-// All names of one file give the same result. A file that is yet to be made gives its path.
-std::string identity_of(const fs::path& path) {
-  struct stat status = {};
-  if (stat(path.c_str(), &status) != 0) return path;
-  return fmt::format("{}:{}", status.st_dev, status.st_ino);
-}
-
 [[noreturn]] void refuse_as_input(const Output& output, const Input& input) {
   refuse(output, fmt::format("this command uses it for something else, as {}", input.flag));
 }
@@ -46,7 +39,7 @@ fs::path resolved(const fs::path& input) {
   return weakly_canonical(absolute(input, ignored), ignored);
 }
 
-// This lists some files that are absent, since making one would change how the model is read.
+// The list includes files that are absent, because creating one would change how the model is read.
 std::vector<std::string> files_read_in(const fs::path& folder) {
   std::vector<std::string> files = tokenizer_files(folder);
   std::error_code ignored;
@@ -91,7 +84,8 @@ class Rules {
         read_.emplace(identity_of(path), &input);
         if (input.flag == "--config") continue;  // an export never writes a file of flags
         read_in_.emplace(identity_of(path.parent_path()), &input);
-        read_in_.emplace(identity_of(input.path), &input);  // whose files may be links to elsewhere
+        read_in_.emplace(identity_of(input.path),
+                         &input);  // the input's files may be links to elsewhere
       }
     }
     for (const Output& output : outputs) {
@@ -108,7 +102,7 @@ class Rules {
     spare_other_outputs(output, destination.path);
     spare_checkpoints(output, destination.path);
     if (output.kind == FileKind::exported_model) spare_source(output, destination.path);
-    if (is_folder(output.kind)) return;  // whoever fills it checks what it holds
+    if (is_folder(output.kind)) return;  // the code that fills a folder checks its contents
     spare_resume(output, destination.path);
     check_writable(output, destination.path);
     spare_other_kinds(output, destination.path);
@@ -131,7 +125,7 @@ class Rules {
     refuse(output, fmt::format("{} names it too", other->second), "give each output its own name");
   }
 
-  // A run's folder also keeps names for the checkpoints to come, and for its own use.
+  // A run's folder also reserves the names of future checkpoints, of STOP and of its hidden files.
   void spare_checkpoints(const Output& output, const fs::path& path) const {
     for (fs::path place = path; place.has_relative_path(); place = place.parent_path()) {
       std::error_code ignored;
@@ -158,7 +152,7 @@ class Rules {
     if (found != read_in_.end()) refuse_as_input(output, *found->second);
   }
 
-  // The command that resumes a run would take the output for data.
+  // If a data pattern matches the output, the command that resumes the run would read it as data.
   void spare_resume(const Output& output, const fs::path& path) const {
     if (run_.empty()) return;
     for (const Input& input : inputs_) {
@@ -200,12 +194,12 @@ class Rules {
   }
 
   const std::vector<Input>& inputs_;
-  // These three are by identity_of.
+  // The keys of these three maps come from identity_of.
   std::multimap<std::string, const Input*> read_;  // the files that the command reads
   std::map<std::string, const Input*> read_in_;    // the folders that it reads a model or data in
   std::map<std::string, std::string> written_;     // the flags of the outputs so far
   fs::path run_;                   // the folder that the command saves checkpoints in, if any
-  std::vector<fs::path> folders_;  // that the command makes before it writes a file
+  std::vector<fs::path> folders_;  // the folders that the command creates before any file
 };
 
 }  // namespace

@@ -10,8 +10,8 @@ namespace stagecraft {
 
 struct Input {
   std::string flag;
-  std::string path;  // of a file or a model's folder; a pattern or a Megatron prefix in a list
-  bool in_list = false;
+  std::string path;      // a file or a model's folder
+  bool in_list = false;  // the flag takes a list, so the path may be a pattern or a Megatron prefix
 };
 
 struct Output {

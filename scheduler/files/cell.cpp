@@ -31,7 +31,7 @@ std::string_view without_blanks(std::string_view text) {
   return text;
 }
 
-std::optional<Action> parse_action(std::string_view text) {
+std::optional<Cell> parse_one(std::string_view text) {
   text = without_blanks(text);
   const std::size_t verb_begin = std::min(text.find_first_not_of(kDigits), text.size());
   const std::size_t verb_end = std::min(text.find_first_of(kDigits, verb_begin), text.size());
@@ -40,49 +40,48 @@ std::optional<Action> parse_action(std::string_view text) {
       std::ranges::find(kVerbs, without_blanks(text.substr(verb_begin, verb_end - verb_begin)));
   if (!stage || verb == kVerbs.end()) return {};
 
-  Action action{*stage, 0, static_cast<Action::Verb>(verb - kVerbs.begin())};
-  if (!action.has_microbatch())
-    return verb_end == text.size() ? std::optional(action) : std::nullopt;
+  Cell cell{*stage, 0, static_cast<Cell::Verb>(verb - kVerbs.begin())};
+  if (!cell.has_microbatch()) return verb_end == text.size() ? std::optional(cell) : std::nullopt;
   const auto microbatch = parse_number(text.substr(verb_end));
   if (!microbatch) return {};
-  action.microbatch = *microbatch;
-  return action;
+  cell.microbatch = *microbatch;
+  return cell;
 }
 
 }  // namespace
 
-std::string to_string(const Action& action) {
-  const std::string_view verb = kVerbs.at(static_cast<std::size_t>(action.verb));
-  if (!action.has_microbatch()) return fmt::format("{}{}", action.stage, verb);
-  return fmt::format("{}{}{}", action.stage, verb, action.microbatch);
+std::string to_string(const Cell& cell) {
+  const std::string_view verb = kVerbs.at(static_cast<std::size_t>(cell.verb));
+  if (!cell.has_microbatch()) return fmt::format("{}{}", cell.stage, verb);
+  return fmt::format("{}{}{}", cell.stage, verb, cell.microbatch);
 }
 
 std::string Entry::name() const {
-  return fmt::format("{} (row {}, column {})", to_string(action), row, column);
+  return fmt::format("{} (row {}, column {})", to_string(cell), row, column);
 }
 
-std::vector<Action> parse_cell(std::string_view text) {
+std::vector<Cell> parse_cell(std::string_view text) {
   std::string upper(text);
   for (char& c : upper) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
   std::string_view parts = upper;
 
   if (!parts.starts_with('(')) {
-    const auto action = parse_action(parts);
-    return action ? std::vector{*action} : std::vector<Action>{};
+    const auto cell = parse_one(parts);
+    return cell ? std::vector{*cell} : std::vector<Cell>{};
   }
   const std::size_t close = parts.find(')');
   if (close == std::string_view::npos) return {};
   if (without_blanks(parts.substr(close + 1)) != "OVERLAP_F_B") return {};
   parts = parts.substr(1, close - 1);
 
-  std::vector<Action> actions;
+  std::vector<Cell> cells;
   for (std::size_t begin = 0, end = 0; begin <= parts.size(); begin = end + 1) {
     end = std::min(parts.find(';', begin), parts.size());
-    const auto action = parse_action(parts.substr(begin, end - begin));
-    if (!action || !action->computes()) return {};
-    actions.push_back(*action);
+    const auto cell = parse_one(parts.substr(begin, end - begin));
+    if (!cell || !cell->computes()) return {};
+    cells.push_back(*cell);
   }
-  return actions;
+  return cells;
 }
 
 }  // namespace stagecraft

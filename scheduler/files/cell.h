@@ -8,7 +8,7 @@
 namespace stagecraft {
 
 // What a cell of a table file says, before it is known which spelling the file uses.
-struct Action {
+struct Cell {
   enum class Verb : std::uint8_t {
     F,
     I,
@@ -31,24 +31,24 @@ struct Action {
   Verb verb;
 
   bool computes() const { return verb <= Verb::BW; }
-  bool is_op() const { return verb <= Verb::Reload; }  // of a table
+  bool is_op() const { return verb <= Verb::Reload; }  // whether it becomes an Op of the Table
   bool transfers() const { return verb >= Verb::SendF && verb <= Verb::RecvB; }
   bool has_microbatch() const { return is_op() || transfers(); }
 };
 
-std::string to_string(const Action& action);
+std::string to_string(const Cell& cell);
 
-// An action, and where it stands in the file.
+// A cell, and its place in the file.
 struct Entry {
-  Action action;
+  Cell cell;
   int row;
   int column;
 
   std::string name() const;
 };
 
-// One action, or the parts of an OVERLAP_F_B cell, or none if the text is neither. Case and blanks
-// do not matter. A number too large for an int reads as the largest int.
-std::vector<Action> parse_cell(std::string_view text);
+// Returns one cell, or the parts of an OVERLAP_F_B cell, or nothing if the text is neither. Case
+// and blanks do not matter. A number too large for an int reads as the largest int.
+std::vector<Cell> parse_cell(std::string_view text);
 
 }  // namespace stagecraft

@@ -10,24 +10,19 @@
 #include "scheduler/files/cell.h"
 #include "scheduler/files/csv.h"
 #include "scheduler/files/table_file.h"
+#include "scheduler/files/text.h"
 #include "scheduler/files/transfers.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft {
 namespace {
 
-using Verb = Action::Verb;
+using Verb = Cell::Verb;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
-
-// Short, and safe to print on a terminal.
+// Quotes a cell for a message, in a form that is short and safe to print on a terminal.
 std::string name_of(const CsvCell& cell) {
   constexpr std::size_t kShown = 40;
   std::string text(cell.text.substr(0, kShown));
@@ -37,7 +32,7 @@ std::string name_of(const CsvCell& cell) {
                      cell.row, cell.column);
 }
 
-// Whether a cell begins as an op does, such as "0F1junk" or "2X0": that is a mistake, and no title.
+// Whether a cell begins like an op, as "0F1junk" and "2X0" do. Such a cell is a typo, not a title.
 bool resembles_op(std::string_view text) {
   if (lower_case(text).starts_with("1f1b")) return false;
   if (text.starts_with('(')) text.remove_prefix(1);
@@ -62,7 +57,7 @@ std::optional<int> label_number(std::string_view text) {
   return std::stoi(std::string(digits, text.end()));
 }
 
-// Sorts a file's rows into ranks, which have actions, and titles or notes, which have none.
+// Sorts a file's rows into ranks, which have ops, and titles or notes, which have none.
 class Sheet {
  public:
   struct Rank {
@@ -77,17 +72,17 @@ class Sheet {
     if (first_in_row && cell.text.starts_with('#')) in_comment_ = true;
     if (in_comment_) return;
 
-    const std::vector<Action> actions = parse_cell(cell.text);
-    for (const Action& action : actions) {
-      if (action.stage >= kMaxForwards || action.microbatch >= kMaxForwards) {
+    const std::vector<Cell> parts = parse_cell(cell.text);
+    for (const Cell& part : parts) {
+      if (part.stage >= kMaxForwards || part.microbatch >= kMaxForwards) {
         throw std::invalid_argument(
             fmt::format("{} is past the limit of {} for stages times microbatches; correct it",
                         name_of(cell), kMaxForwards));
       }
-      current_.entries.push_back({action, cell.row, cell.column});
+      current_.entries.push_back({part, cell.row, cell.column});
     }
-    if (actions.empty() && first_in_row) current_.label = label_number(cell.text);
-    if (actions.empty() && !(first_in_row && current_.label)) {
+    if (parts.empty() && first_in_row) current_.label = label_number(cell.text);
+    if (parts.empty() && !(first_in_row && current_.label)) {
       if (stray_.empty()) stray_ = name_of(cell);
       has_damaged_op_ = has_damaged_op_ || resembles_op(cell.text);
     }
@@ -99,7 +94,7 @@ class Sheet {
     }
   }
 
-  // In the order of their labels if all have one, and else in that of the file.
+  // Returns the ranks in the order of their labels if all have one, and otherwise in file order.
   std::vector<Rank> finish() {
     end_row();
     if (ranks_.empty()) {
@@ -129,7 +124,7 @@ class Sheet {
   std::vector<Rank> ranks_;
   Rank current_;
   int row_ = 0;
-  std::string stray_;  // the first cell of this row that is neither an action nor a label
+  std::string stray_;  // the first cell of this row that is neither an op nor a label
   bool has_damaged_op_ = false;
   bool in_comment_ = false;
 };
@@ -139,8 +134,8 @@ OpKind meaning_of_b(const std::vector<Sheet::Rank>& ranks) {
   OpKind kind = OpKind::BW;
   for (const Sheet::Rank& rank : ranks) {
     for (const Entry& entry : rank.entries) {
-      if (entry.action.verb == Verb::I) return OpKind::BW;
-      if (entry.action.verb == Verb::W || entry.action.verb == Verb::BW) kind = OpKind::B;
+      if (entry.cell.verb == Verb::I) return OpKind::BW;
+      if (entry.cell.verb == Verb::W || entry.cell.verb == Verb::BW) kind = OpKind::B;
     }
   }
   return kind;
@@ -153,13 +148,13 @@ void set_size(Table& table, const std::vector<Sheet::Rank>& ranks) {
   std::int64_t ops = 0;
   for (const Sheet::Rank& rank : ranks) {
     for (const Entry& entry : rank.entries) {
-      if (entry.action.stage > last_stage->action.stage) last_stage = &entry;
-      if (entry.action.microbatch > last_microbatch->action.microbatch) last_microbatch = &entry;
+      if (entry.cell.stage > last_stage->cell.stage) last_stage = &entry;
+      if (entry.cell.microbatch > last_microbatch->cell.microbatch) last_microbatch = &entry;
       ++ops;
     }
   }
-  table.stages = last_stage->action.stage + 1;
-  table.microbatches = last_microbatch->action.microbatch + 1;
+  table.stages = last_stage->cell.stage + 1;
+  table.microbatches = last_microbatch->cell.microbatch + 1;
   constexpr int kAlwaysChecked = 64;
   if (std::int64_t{table.stages} * table.microbatches > 2 * ops + kAlwaysChecked) {
     throw std::invalid_argument(fmt::format(
@@ -172,19 +167,23 @@ void set_size(Table& table, const std::vector<Sheet::Rank>& ranks) {
 }  // namespace
 
 Table parse_table(std::string bytes) {
+  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
+    throw std::invalid_argument("this is a workbook or an archive, not text; save it as CSV");
+  }
+  bytes = decode_text(bytes);
   Sheet sheet;
-  visit_csv_cells(decode_text(std::move(bytes)), [&](const CsvCell& cell) { sheet.add(cell); });
+  visit_csv_cells(bytes, [&](const CsvCell& cell) { sheet.add(cell); });
   std::vector<Sheet::Rank> ranks = sheet.finish();
   std::vector<std::vector<Entry>> with_transfers;
   const auto has_transfers = [](const Sheet::Rank& rank) {
-    return std::ranges::any_of(rank.entries, &Action::transfers, &Entry::action);
+    return std::ranges::any_of(rank.entries, &Cell::transfers, &Entry::cell);
   };
   if (std::ranges::any_of(ranks, has_transfers)) {
     for (const Sheet::Rank& rank : ranks) with_transfers.push_back(rank.entries);
   }
   for (Sheet::Rank& rank : ranks) {
     const int row = rank.entries[0].row;
-    std::erase_if(rank.entries, [](const Entry& entry) { return !entry.action.is_op(); });
+    std::erase_if(rank.entries, [](const Entry& entry) { return !entry.cell.is_op(); });
     if (rank.entries.empty()) {
       throw std::invalid_argument(
           fmt::format("row {} computes nothing; give each rank ops, or remove its row", row));
@@ -199,7 +198,7 @@ Table parse_table(std::string bytes) {
     std::vector<Op>& row = table.rows.emplace_back();
     row.reserve(rank.entries.size());
     for (const Entry& entry : rank.entries) {
-      const auto [stage, microbatch, verb] = entry.action;
+      const auto [stage, microbatch, verb] = entry.cell;
       row.push_back({stage, microbatch, kinds.at(static_cast<std::size_t>(verb))});
     }
   }

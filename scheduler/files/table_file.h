@@ -11,10 +11,10 @@ namespace stagecraft {
 enum class TableFormat : std::uint8_t {
   Compute,       // PyTorch's compute_only
   ComputeComms,  // PyTorch's compute_comms, with sends, receives and its FSDP cells
-  Papers,        // no such cells; B is the input gradient and BW both
+  Papers,        // ops only; B is the input gradient, and BW is both gradients
 };
 
-// A valid table from a file's bytes, or std::invalid_argument with the row and column.
+// Parses and validates a file's bytes. Throws std::invalid_argument with the faulty row and column.
 Table parse_table(std::string bytes);
 
 std::string format_table(const Table& table, TableFormat format = TableFormat::Compute);

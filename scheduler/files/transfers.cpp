@@ -9,7 +9,7 @@
 namespace stagecraft {
 namespace {
 
-using Verb = Action::Verb;
+using Verb = Cell::Verb;
 using Key = std::tuple<int, int, Verb>;  // stage, microbatch, verb
 
 [[noreturn]] void refuse(const Entry& entry, const std::string& fault) {
@@ -19,15 +19,15 @@ using Key = std::tuple<int, int, Verb>;  // stage, microbatch, verb
 }
 
 std::string name_of(const Key& key) {
-  return to_string(Action{std::get<0>(key), std::get<1>(key), std::get<2>(key)});
+  return to_string(Cell{std::get<0>(key), std::get<1>(key), std::get<2>(key)});
 }
 
 template <typename IsElsewhere>
 void check_row(const std::vector<Entry>& row, IsElsewhere is_elsewhere) {
-  std::map<Key, const Entry*> received;  // and not yet used
-  std::map<Key, const Entry*> unsent;    // by their makers
+  std::map<Key, const Entry*> received;  // receives that no op has used yet
+  std::map<Key, const Entry*> unsent;    // sends that are still due, each with its producing op
   for (const Entry& entry : row) {
-    const auto [stage, microbatch, verb] = entry.action;
+    const auto [stage, microbatch, verb] = entry.cell;
     if (verb == Verb::RecvF || verb == Verb::RecvB) {
       if (!received.emplace(Key{stage, microbatch, verb}, &entry).second) {
         refuse(entry, "repeats a receive");
@@ -36,7 +36,7 @@ void check_row(const std::vector<Entry>& row, IsElsewhere is_elsewhere) {
       if (unsent.erase({stage, microbatch, verb}) == 0) {
         refuse(entry, "follows no op whose result has yet to leave this rank");
       }
-    } else if (entry.action.computes() && verb != Verb::W) {
+    } else if (entry.cell.computes() && verb != Verb::W) {
       const bool forward = verb == Verb::F;
       const int step = forward ? 1 : -1;
       const Key receive = {stage, microbatch, forward ? Verb::RecvF : Verb::RecvB};

@@ -7,8 +7,8 @@
 
 namespace stagecraft {
 
-// Throws std::invalid_argument unless each hop between ranks of the valid table has one send, after
-// its maker, and one receive, before its user, and the rows have no other sends or receives.
+// Throws std::invalid_argument unless each hop between ranks has one send after its producer and
+// one receive before its consumer, and the rows have no other transfers. The table must be valid.
 void check_transfers(const Table& table, const std::vector<std::vector<Entry>>& rows);
 
 }  // namespace stagecraft

@@ -10,10 +10,10 @@
 namespace stagecraft {
 namespace {
 
-using Verb = Action::Verb;
-using Rows = std::vector<std::vector<Action>>;
+using Verb = Cell::Verb;
+using Rows = std::vector<std::vector<Cell>>;
 
-Action action_of(const Op& op, TableFormat format) {
+Cell cell_of(const Op& op, TableFormat format) {
   const bool papers = format == TableFormat::Papers;
   Verb verb = op.kind == OpKind::F ? Verb::F : Verb::W;
   if (op.kind == OpKind::B) verb = papers ? Verb::B : Verb::I;
@@ -22,8 +22,8 @@ Action action_of(const Op& op, TableFormat format) {
   return {op.stage, op.microbatch, verb};
 }
 
-// A send and its receive enter their rows together, so all ranks post transfers in one order. That
-// is the order in which ops start at equal costs, which puts each receive near its use.
+// A send and its receive are appended to their rows together, so all ranks post transfers in one
+// order. Ops are taken by their start times at equal costs, which puts each receive near its use.
 Rows with_communication(const Table& table) {
   const Dataflow flow(table);
   Timeline timeline;
@@ -36,7 +36,7 @@ Rows with_communication(const Table& table) {
   std::vector<Placed> ops;
   std::vector<int> receivers(flow.tensors(), Dataflow::kNone);
   for (int rank = 0; rank < table.ranks(); ++rank) {
-    int latest = -1;  // of the compute ops; an offload or a reload stays with the one before it
+    int latest = -1;  // the last compute op so far; an offload or a reload takes its start time
     for (const Op& op : table.rows[rank]) {
       if (is_compute(op.kind)) ++latest;
       ops.push_back({timeline.ranks[rank].ops[latest].start, rank, op});
@@ -47,7 +47,7 @@ Rows with_communication(const Table& table) {
 
   Rows rows(table.ranks());
   for (const auto& [start, rank, op] : ops) {
-    rows[rank].push_back(action_of(op, TableFormat::ComputeComms));
+    rows[rank].push_back(cell_of(op, TableFormat::ComputeComms));
     const int output = flow.output(op);
     const int receiver = output == Dataflow::kNone ? rank : receivers[output];
     if (receiver == rank || receiver == Dataflow::kNone) continue;
@@ -59,20 +59,20 @@ Rows with_communication(const Table& table) {
   return rows;
 }
 
-// PyTorch gathers a stage's weights before its first op. After its last, it reduces and scales the
-// gradients, and frees the weights.
-std::vector<Action> with_stage_cells(const std::vector<Action>& row, std::vector<int>& ops_left) {
-  std::vector<Action> result;
-  for (const Action& action : row) {
-    if (action.computes() && ops_left[action.stage]++ == 0) {
-      result.push_back({action.stage, 0, Verb::Unshard});
+// Adds PyTorch's FSDP cells, which gather a stage's weights before its first op, and after its last
+// op reduce the gradients and free the weights.
+std::vector<Cell> with_stage_cells(const std::vector<Cell>& row, std::vector<int>& ops_left) {
+  std::vector<Cell> result;
+  for (const Cell& cell : row) {
+    if (cell.computes() && ops_left[cell.stage]++ == 0) {
+      result.push_back({cell.stage, 0, Verb::Unshard});
     }
   }
-  for (const Action& action : row) {
-    result.push_back(action);
-    if (action.computes() && --ops_left[action.stage] == 0) {
-      result.push_back({action.stage, 0, Verb::ReduceGrad});
-      result.push_back({action.stage, 0, Verb::Reshard});
+  for (const Cell& cell : row) {
+    result.push_back(cell);
+    if (cell.computes() && --ops_left[cell.stage] == 0) {
+      result.push_back({cell.stage, 0, Verb::ReduceGrad});
+      result.push_back({cell.stage, 0, Verb::Reshard});
     }
   }
   return result;
@@ -90,13 +90,13 @@ std::string format_table(const Table& table, TableFormat format) {
   std::string text;
   if (format == TableFormat::ComputeComms) {
     std::vector<int> ops_left(table.stages);  // all zero between rows
-    for (const std::vector<Action>& row : with_communication(table)) {
+    for (const std::vector<Cell>& row : with_communication(table)) {
       append_row(text, with_stage_cells(row, ops_left), std::identity{});
     }
     return text;
   }
   for (const std::vector<Op>& row : table.rows) {
-    append_row(text, row, [&](const Op& op) { return action_of(op, format); });
+    append_row(text, row, [&](const Op& op) { return cell_of(op, format); });
   }
   return text;
 }

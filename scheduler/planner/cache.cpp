@@ -12,8 +12,8 @@
 #include <system_error>
 #include <utility>
 
-#include "scheduler/files/csv.h"
 #include "scheduler/files/table_file.h"
+#include "scheduler/files/text.h"
 #include "scheduler/planner/random.h"
 
 namespace stagecraft::planner {

@@ -5,6 +5,7 @@ project(stagecraft_fuzzers LANGUAGES CXX)
 set(root ${PROJECT_SOURCE_DIR}/../..)
 set(CMAKE_CXX_STANDARD 20)
 find_package(fmt REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
 find_package(nlohmann_json REQUIRED)
 
 include_directories(${root})
@@ -12,17 +13,18 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined
                     -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined)
-link_libraries(fmt::fmt nlohmann_json::nlohmann_json)
+link_libraries(fmt::fmt ICU::uc nlohmann_json::nlohmann_json)
 
 add_library(common OBJECT fuzz.cpp ${root}/model/files/mapped_file.cpp
-                          ${root}/model/files/text_file.cpp)
+                          ${root}/model/files/text_file.cpp ${root}/scheduler/files/text.cpp)
 
 # add_fuzzer(NAME PATTERN...) builds NAME.cpp with those of the product's sources.
 function(add_fuzzer name)
   list(TRANSFORM ARGN PREPEND ${root}/)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(REMOVE_ITEM sources ${root}/scheduler/files/text.cpp)  # already in common
   add_executable(${name} ${name}.cpp ${sources})
-  target_link_libraries(${name} PRIVATE common xxhash pcre2-8)
+  target_link_libraries(${name} PRIVATE common csv xxhash pcre2-8)
 endfunction()
 
 add_fuzzer(tables scheduler/costs.cpp scheduler/evaluate.cpp scheduler/table.cpp

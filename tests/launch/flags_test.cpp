@@ -51,13 +51,37 @@ TEST_F(CommandLine, SetsEachKindOfValueAndKeepsDefaults) {
 }
 
 TEST_F(CommandLine, TheLastOfARepeatedFlagCounts) {
-  flags.parse({"--steps", "2", "--steps", "3"});
+  flags.parse({"--steps", "0", "--steps", "3", "--time", "1,2", "--time", "4", "--device", "tpu",
+               "--device", "cpu"});
   EXPECT_EQ(steps, 3);
+  EXPECT_THAT(times, ElementsAre(4));
+  EXPECT_EQ(device, "cpu");
+}
+
+TEST_F(CommandLine, NumbersAreDecimalAndFinite) {
+  flags.parse({"--steps", "010"});
+  EXPECT_EQ(steps, 10);
+  EXPECT_THAT(parsing({"--steps", "0x10"}), refuses("'0x10'", "whole number"));
+  EXPECT_THAT(parsing({"--min-lr", "inf"}), refuses("'inf'", "finite"));
+  EXPECT_THAT(parsing({"--min-lr", "1e999"}), refuses("'1e999'", "no larger"));
+  EXPECT_THAT(parsing({"--time", "1,2,"}), refuses("--time is ''"));
+  EXPECT_THAT(parsing({"--json=maybe"}), refuses("'maybe'", "true or false"));
+}
+
+TEST_F(CommandLine, AConfigFilesWordsStayAsTheyAre) {
+  times = {1};
+  json = true;
+  configuring("data = ['[a,b]', '']\ntime = []\njson = false")();
+  EXPECT_THAT(data, ElementsAre("[a,b]", ""));
+  EXPECT_THAT(times, ElementsAre());
+  EXPECT_FALSE(json);
 }
 
 TEST_F(CommandLine, HelpShowsDefaults) {
   EXPECT_THAT(flags.parse({"--help"}).value(), testing::ContainsRegex("--steps N.*7.*how many"));
 }
+
+TEST_F(CommandLine, HelpWinsOverABadValue) { EXPECT_TRUE(flags.parse({"--steps", "0", "--help"})); }
 
 TEST_F(CommandLine, RefusesWithTheValueAndTheRule) {
   EXPECT_THAT(parsing({"--stesp", "3"}), refuses("unknown flag '--stesp'", "did you mean --steps"));
@@ -90,8 +114,11 @@ TEST_F(CommandLine, ABadConfigFileIsRefusedWithItsLine) {
   EXPECT_THAT(configuring("\nstep = 5"), refuses("run.toml line 2", "'step'", "--steps"));
   EXPECT_THAT(configuring("steps = 0"), refuses("run.toml line 1", "at least 1"));
   EXPECT_THAT(configuring("steps = [1, 2]"), refuses("a single value"));
+  EXPECT_THAT(configuring("json = ''"), refuses("line 1: json is ''", "true or false"));
   EXPECT_THAT(configuring("device = cpu"), refuses("line 1 is not TOML"));
   EXPECT_THAT(configuring("[model]\nsteps = 1"), refuses("'model'"));
+  EXPECT_THAT(configuring("\ndevice = 'tpu'"), refuses("run.toml line 2: device is 'tpu'"));
+  EXPECT_THAT(configuring({"a\0=\0", 4}), refuses("UTF-16 with no byte-order mark"));
   EXPECT_THAT(configuring("\xff\xfes"), refuses("UTF-16"));
   EXPECT_THAT(configuring("\nname = 'caf\xe9 noir'"), refuses("line 2", "UTF-8"));
   std::string deep = "a";

@@ -1,5 +1,5 @@
 #include "launch/flags/model_flags.h"
-#include "launch/progress_bar.h"
+#include "runtime/units.h"
 #include "tests/launch/train_fixture.h"
 #include "tests/support/small_tokenizer.h"
 
@@ -37,6 +37,8 @@ TEST_F(Tokenize, BadInputLosesNothing) {
   expect_refusal(tokenize({text(), folder / "none.txt"}), {"none.txt", "No such file"});
   expect_refusal(tokenize({folder.write("empty.txt", "")}), {"no text"});
   expect_refusal(tokenize({folder.write("old.bin", llmc_file<std::uint16_t>({1}))}), {"binary"});
+  expect_refusal(tokenize({folder.write("wide.txt", std::string("h\0i\0", 4))}),
+                 {"wide.txt", "UTF-16 with no byte-order mark"});
   expect_refusal(tokenize({out}), {"--out", "something else"});
   expect_refusal(tokenize({text(), "--out", tokenizer}), {"--out", "something else"});
   expect_refusal(tokenize({folder.write("tokens_000001.bin", "text"), "--shard-tokens", "2"}),
@@ -76,9 +78,9 @@ TEST_F(Tokenize, AModelFolderBringsItsTokenizerAndAPresetTakesTheSizeOfOne) {
 }
 
 TEST(ProgressBar, ShowsTheShareAndTheTimeLeftWhereTheTotalIsKnown) {
-  EXPECT_EQ(progress_line(1 << 20, 4 << 20, 2),
+  EXPECT_EQ(format_progress(1 << 20, 4 << 20, 2),
             "[######                  ]  25%  1.00 MiB  512 KiB/s  6.00 s left");
-  EXPECT_EQ(progress_line(1 << 20, std::nullopt, 2), "1.00 MiB  512 KiB/s");
+  EXPECT_EQ(format_progress(1 << 20, std::nullopt, 2), "1.00 MiB  512 KiB/s");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "model/files/text_file.h"
 
 #include "model/files/json_file.h"
+#include "scheduler/files/text.h"
 #include "tests/support/refusal.h"
 #include "tests/support/temp_directory.h"
 
@@ -14,10 +15,10 @@ using test::refuses;
 std::string decoded(std::string_view bytes) {
   TextDecoder decoder("saved.txt");
   std::string text;
-  decoder.decode(bytes.substr(0, 4), text);
+  decoder.decode(bytes.substr(0, 4), false, text);
   for (std::size_t place = 4; place < bytes.size(); ++place)
-    decoder.decode(bytes.substr(place, 1), text);
-  decoder.finish();
+    decoder.decode(bytes.substr(place, 1), false, text);
+  decoder.decode("", true, text);
   return text;
 }
 
@@ -38,6 +39,33 @@ TEST(Text, WhatIsNotUnicodeIsNamedWithItsPlace) {
   EXPECT_THAT([] { decoded("h\0i\0"s); }, refuses("no byte-order mark"));
   for (const char* bad : {"\x80", "\xc0\xaf", "\xe0\x9f\xbf", "\xed\xa0\x80", "\xf4\x90\x80\x80"})
     EXPECT_EQ(valid_utf8_size(bad), 0) << bad;
+}
+
+TEST(Text, AFaultDeepInOneBlockHasItsOwnLineAndByte) {
+  std::string narrow;
+  std::string wide = "\xff\xfe";
+  for (int line = 0; line < 20'000; ++line) {
+    narrow += "é\n";
+    wide += "\xe9\0\n\0"s;
+  }
+  std::string text;
+  TextDecoder("").decode(wide, true, text);
+  EXPECT_EQ(text, narrow);
+  EXPECT_THAT([&] { TextDecoder("").decode(narrow + "\xe9 \n\n", true, text); },
+              refuses("line 20001 ", "0xe9 at byte 60000 "));
+  EXPECT_THAT([&] { TextDecoder("").decode(wide + "\x3d\xd8\n\0"s, true, text); },
+              refuses("line 20001 ", "0x3d at byte 80002 "));
+}
+
+TEST(Text, OnlyTheMarksOfUtf8Utf16AndUtf32Count) {
+  EXPECT_EQ(decoded("+/v8 is UTF-7's mark"), "+/v8 is UTF-7's mark");
+  EXPECT_EQ(decoded("\xef\xbb\xbf\xef\xbb\xbf."), "\xef\xbb\xbf.");
+}
+
+TEST(Text, JsonInUtf16WithNoMarkIsRefused) {
+  const test::TempDirectory folder;
+  EXPECT_THAT([&] { read_json_object(folder.write("wide.json", "{\0}\0"s)); },
+              refuses("wide.json", "UTF-16 with no byte-order mark", "save it as UTF-8"));
 }
 
 TEST(Text, JsonIsReadFromUtf16AndItsLimitsAreRefusedByName) {

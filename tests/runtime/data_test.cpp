@@ -101,6 +101,7 @@ TEST_F(Data, ADamagedOrForeignFileIsNeverTakenForText) {
   EXPECT_THAT([&] { open(whole.substr(0, 4) + "\2" + whole.substr(5)); }, refuses("version 2"));
   EXPECT_THAT([&] { open(test::bytes_of(Tokens{20240326, 3})); }, refuses("llm.c model"));
   EXPECT_THAT([&] { open("\x1f\x8b\x08..."); }, refuses("gzip"));
+  EXPECT_THAT([&] { open({"h\0i\0", 4}); }, refuses("UTF-16 with no byte-order mark"));
   EXPECT_THAT([&] { open("\xff\xfeh"); }, refuses("UTF-16"));
   EXPECT_THAT([&] { Corpus::open({folder / "none"}, 9, 0); }, refuses("none", "No such file"));
   EXPECT_THAT([&] { Corpus::open({folder.path()}, 9, 0); }, refuses("folder"));

@@ -66,11 +66,25 @@ TEST(TableFile, ReadsWhatSpreadsheetsSave) {
            "\"0F0\", \"(0F1; 0B0)OVERLAP_F_B\" ,\"0B1\"\n 1f0 ,1b0,\xC2\xA0 1 F 1,1b1,,\n",
            "\n,,,\n0F0,0F1,0B0,0B1\n,,,\n\n1F0,1B0,1F1,1B1\n\n",
            "1F1B on 2 ranks,,\n\"Saved, \"\"twice\"\"\"\n# 0F0 is first\n" + clean + "Total,8\n",
-           "1F1B\n" + clean, "rank,0,1,2,3\nRank 0,0F0,0F1,0B0,0B1\nRank 1:,1F0,1B0,1F1,1B1\n",
+           "1F1B\n" + clean, "Zeitplan f\xFCr zwei (Windows-1252\n" + clean, clean + "\x1A",
+           "\"two\nlines\",5\" disk\n" + clean,
+           "rank,0,1,2,3\nRank 0,0F0,0F1,0B0,0B1\nRank 1:,1F0,1B0,1F1,1B1\n",
            "1,1F0,1B0,1F1,1B1\n0,0F0,0F1,0B0,0B1\n"}) {
     ASSERT_EQ(refusal(text), "") << text;
     EXPECT_TRUE(parse_table(text) == parse_table(clean)) << text;
   }
+}
+
+TEST(TableFile, RefusesUtf16WithNoMark) {
+  for (const bool big_endian : {false, true}) {
+    EXPECT_THAT(refusal(utf16("0F0,0B0", big_endian).substr(2)),
+                HasSubstr("UTF-16 with no byte-order mark"));
+  }
+}
+
+TEST(TableFile, ReadsAFileOfManyBlocks) {
+  const Table table = make_schedule("1f1b", {4, 10'000});
+  EXPECT_TRUE(parse_table(format_table(table)) == table);
 }
 
 TEST(TableFile, NamesTheFaultyCellAsTheFileHasIt) {
@@ -97,6 +111,8 @@ TEST(TableFile, NamesTheFaultyCellAsTheFileHasIt) {
       {"0F0,0SEND_F0,0RECV_B0,0B0\n1RECV_F0,1F0,1B0", "1B0 (row 2, column 3) has no 1SEND_B0"},
       {"0F0,0SEND_F0,0B0,0RECV_B0\n1RECV_F0,1F0,1B0,1SEND_B0", "has no 0RECV_B0 before it"},
       {"0F0,0SEND_F0,0B0", "0SEND_F0 (row 1, column 2) follows no op"},
+      {"\r\n\r\r\n0F0;;\t\"0B0\",x", "'x' (row 4, column 5) is not an op"},
+      {"0F0,0B0,\"\"\"\"", "'\"' (row 1, column 3) is not an op"},
       {"a title only\n", "there are no ops"},
       {"PK\x03\x04", "save it as CSV"}};
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal(text), HasSubstr(message));

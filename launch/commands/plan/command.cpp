@@ -13,7 +13,7 @@
 #include "launch/standard_output.h"
 #include "launch/table_output.h"
 #include "runtime/output/output_file.h"
-#include "scheduler/files/csv.h"
+#include "scheduler/files/text.h"
 #include "scheduler/planner/milp.h"
 #include "scheduler/schedules.h"
 

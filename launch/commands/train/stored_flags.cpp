@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "launch/flags/flag_values.h"
 #include "launch/text_table.h"
 #include "runtime/checkpoint/saved_model.h"
 #include "runtime/data/paths.h"

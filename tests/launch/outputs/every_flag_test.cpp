@@ -118,7 +118,7 @@ TEST(PathFlags, EachIsTestedHereOrKnownToWriteNothing) {
     EXPECT_TRUE(kLines.contains(entry.name)) << "add " << entry.name << " to kLines";
     const Declared declared(entry.name);
     for (const Flags::Flag& flag : declared.flags.all()) {
-      for (const Flags::Format& format : flag.formats)
+      for (const OutputFormat& format : flag.formats)
         declared_outputs.emplace(entry.name, flag.name, format.kind);
       if (!flag.takes_free_text() || !flag.formats.empty()) continue;
       EXPECT_TRUE(kNotOutputs.contains(flag.name))
@@ -245,7 +245,7 @@ TEST_P(EveryFile, MayNotShareItsNameWithAnotherOutput) {
   const Declared declared(output.command);
   for (const Flags::Flag& other : declared.flags.all()) {
     const bool takes_name = std::ranges::any_of(
-        other.formats, [&](const Flags::Format& format) { return name.ends_with(format.ending); });
+        other.formats, [&](const OutputFormat& format) { return name.ends_with(format.ending); });
     if (!takes_name || (other.name == output.flag && !std::holds_alternative<Words*>(other.target)))
       continue;
     EXPECT_THAT(checking(output, name, {other.name, "link-" + name}), refuses("names it too"));

@@ -11,7 +11,8 @@ struct ConfigEntry {
   std::string place;               // "run.toml line 3"
 };
 
-// The top-level keys of a TOML file, then those of the table named after `command`.
+// Returns the top-level keys of a TOML file, and then the keys of its table named `command`. Throws
+// std::invalid_argument with the faulty line.
 std::vector<ConfigEntry> read_config_file(const std::string& path, const std::string& command);
 
 }  // namespace stagecraft

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
 #include <string>
 #include <vector>
 
 namespace stagecraft {
 
+// The Levenshtein distance.
 inline std::size_t edit_distance(const std::string& from, const std::string& to) {
   std::vector<std::size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -22,13 +22,12 @@ inline std::size_t edit_distance(const std::string& from, const std::string& to)
   return row.back();
 }
 
-// The name that `word` is likeliest a slip for, if any is near enough.
-inline std::optional<std::string> closest(const std::string& word,
-                                          const std::vector<std::string>& names) {
+// Returns "did you mean NAME? " for the name that is nearest to `word`, or "" if none is near.
+inline std::string suggestion(const std::string& word, const std::vector<std::string>& names) {
   const auto distance = [&](const std::string& name) { return edit_distance(word, name); };
   const auto best = std::ranges::min_element(names, {}, distance);
-  if (best == names.end() || distance(*best) > 1 + word.size() / 5) return std::nullopt;
-  return *best;
+  if (best == names.end() || distance(*best) > 1 + word.size() / 5) return "";
+  return "did you mean " + *best + "? ";
 }
 
 }  // namespace stagecraft

@@ -1,4 +1,4 @@
-#include "launch/flags/config_file.h"
+#include "runtime/description/config_file.h"
 
 #include <fmt/core.h>
 #include <toml++/toml.h>
@@ -34,7 +34,7 @@ ConfigEntry entry_of(std::string key, const toml::node& node, const std::string&
   return entry;
 }
 
-// The parser recurses once for each dot in a key, with no limit of its own.
+// toml++ recurses once for each dot in a key with no limit, so a long key would overflow the stack.
 void refuse_deep_keys(std::string_view text, const std::string& path) {
   constexpr int kMostDots = 4096;
   int line = 1;

@@ -1,0 +1,109 @@
+#include "runtime/data/tokenize.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+
+#include "runtime/data/paths.h"
+#include "runtime/data/token_formats.h"
+#include "runtime/data/token_writer.h"
+#include "runtime/output/destination.h"
+
+namespace stagecraft {
+namespace {
+
+namespace fs = std::filesystem;
+using Paths = std::vector<std::string>;
+
+// Returns nothing if a file is a pipe. A missing file is reported here, before hours of work.
+std::optional<std::int64_t> total_size(const Paths& paths) {
+  std::int64_t total = 0;
+  bool known = true;
+  for (const std::string& path : paths) {
+    std::error_code ignored;
+    if (path == "-" || fs::is_other(path, ignored)) {
+      known = false;
+    } else {
+      total += MappedFile(path).size();
+    }
+  }
+  return known ? std::optional(total) : std::nullopt;
+}
+
+// The existing files that have the name of one of the writer's shards.
+std::vector<Output> shards_in_the_way(const TokenWriter& writer) {
+  std::vector<Output> shards;
+  std::error_code ignored;
+  for (const fs::path& file :
+       fs::directory_iterator(fs::absolute(writer.shard_name(0)).parent_path(), ignored)) {
+    const std::string stem = file.stem();
+    const std::string shard =
+        writer.shard_name(std::strtoull(stem.c_str() + (stem.rfind('_') + 1), nullptr, 10));
+    if (fs::path(shard).filename() == file.filename())
+      shards.push_back({"a shard of --out", shard, FileKind::tokens});
+  }
+  return shards;
+}
+
+// A token file's header is written last, so the output cannot be a stream. A link is followed here,
+// so that all shards go to the disk that the link leads to.
+std::string checked_output(const std::string& out) {
+  const Destination destination(out);
+  if (destination.is_stream() || !index_beside(out).empty()) {
+    throw std::invalid_argument(fmt::format(
+        "--out names '{}', which is {}, but must be a file of its own; choose another path", out,
+        destination.is_stream() ? "a pipe or a device" : "half of a Megatron pair"));
+  }
+  return fs::is_symlink(out) ? destination.path.string() : out;
+}
+
+// Names the files that an earlier run with the same --out has left beside the new ones.
+void note_leftovers(const TokenWriter& writer, const std::string& out, Tokenized& result) {
+  const std::string& first = result.files[0];
+  const std::string next = writer.shard_name(result.files.size());
+  if (first == writer.shard_name(0) && fs::exists(next)) {
+    result.notices.push_back(fmt::format(
+        "'{}' is from an earlier run, and `train` refuses it; move it and any later shards away",
+        next));
+  }
+  const std::string other = first == out ? writer.shard_name(0) : out;
+  if (fs::exists(other)) {
+    result.notices.push_back(
+        fmt::format("'{}' is left as it was, and the new tokens are in '{}'", other, first));
+  }
+}
+
+}  // namespace
+
+Tokenized tokenize_files(const TokenizeRequest& request, const TokenizeProgress& progress) {
+  const Paths files = data_files(request.files);
+  const std::optional<std::int64_t> total = total_size(files);
+  const TextEncoder encoder(request.text);
+  const std::string out = checked_output(request.out);
+  TokenWriter writer(out, encoder.vocab(), request.shard_tokens.value_or(0), encoder.digest());
+  // No text has twice as many tokens as bytes, so a smaller text fits one file.
+  if (request.shard_tokens || !total || *total > kMostLlmcTokens / 2)
+    check_outputs(shards_in_the_way(writer), request.inputs);
+
+  Tokenized result{.token_bytes = writer.width(), .vocab = encoder.vocab()};
+  progress(0, total);
+  const auto summary =
+      encoder.encode(files, [&](std::span<const std::int32_t> ids, std::int64_t bytes) {
+        writer.write(ids);
+        result.tokens += std::ssize(ids);
+        progress(result.text_bytes += bytes, total);
+      });
+  if (result.tokens == 0 || result.text_bytes == 0) {
+    throw std::invalid_argument(fmt::format("there is no text in '{}'{}; check the path", files[0],
+                                            files.size() > 1 ? " or the other files" : ""));
+  }
+  result.files = writer.finish();
+  result.documents = summary.documents;
+  result.notices = summary.notices;
+  note_leftovers(writer, out, result);
+  return result;
+}
+
+}  // namespace stagecraft
