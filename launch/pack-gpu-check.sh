@@ -125,9 +125,19 @@ add_libraries() {
   $emulated || strip "$root/lib/libstagecraft_cuda.so"
 }
 
+# ICU's tables would add 12 MB, and its converters for UTF-8, UTF-16 and UTF-32 use none of them.
+empty_icu_tables() {
+  local library
+  for library in "$root"/lib/libicudata.so.*; do
+    echo "extern const char icudt${library##*.}_dat[64] = {};" |
+      "${CXX:-c++}" -x c++ -shared -fPIC -Wl,-soname,"${library##*/}" -o "$library" -
+  done
+}
+
 add_project
 add_open_mpi
 add_libraries
+empty_icu_tables
 # The smallest installations have no xz.
 tar -C "$work" --owner=0 --group=0 --use-compress-program 'gzip -9' -cf "$work/archive" stagecraft-gpu-check
 
