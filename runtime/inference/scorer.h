@@ -1,32 +1,47 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
+#include "runtime/checkpoint/saved_model.h"
 #include "runtime/data/loader.h"
 #include "runtime/execution/step_runner.h"
+#include "runtime/faults/watchdog.h"
 #include "runtime/planning/run_plan.h"
 
 namespace stagecraft {
 
-// A pipeline that only runs forward, and so holds neither gradients nor optimizer state. All ranks
-// make the same calls; they throw AgreedFailure.
+struct ModelLoss {
+  double loss = 0;
+  std::int64_t tokens = 0;
+  double tokens_per_second = 0;
+  std::vector<std::int64_t> peak_bytes;  // by rank
+};
+
+// Takes a saved model's loss on some data. Its pipeline only runs forward, and so holds neither
+// gradients nor optimizer state. All ranks make the same calls, which throw AgreedFailure.
 class Scorer {
  public:
-  // The description is for Purpose::evaluate. The machine must outlive the scorer.
-  Scorer(const RunDescription& description, RealMachine& machine, RunShape shape,
-         const WeightSource& weights);
+  // The description is for Purpose::evaluate. The machine and the watchdog must outlive the scorer.
+  Scorer(const RunDescription& description, const SavedModel& saved, RealMachine& machine,
+         Watchdog& watchdog, std::optional<std::int64_t> most_batches);
 
-  const KernelContext& kernels() const { return machine_.kernels(); }
-  const Layout& layout() const { return plan_.layout; }
-  StepRunner& runner() { return runner_; }
+  const RunPlan& plan() const { return plan_; }
+  const Loader& loader() const { return *loader_; }
+  const std::vector<std::string>& notices() const { return notices_; }
 
-  // Over all of a loader made for validation. `after_batch` gets the count of batches done.
-  double mean_loss(Loader& loader, const std::function<void(std::int64_t)>& after_batch);
+  // `after_batch` gets the count of batches that are done.
+  ModelLoss run(const std::function<void(std::int64_t)>& after_batch);
 
  private:
+  Corpus open_corpus(const RunDescription& description, const SavedModel& saved);
+
   RealMachine& machine_;
+  Watchdog& watchdog_;
+  std::vector<std::string> notices_;
+  std::optional<Loader> loader_;
   RunPlan plan_;
-  StepRunner runner_;
+  std::optional<StepRunner> runner_;
 };
 
 }  // namespace stagecraft
