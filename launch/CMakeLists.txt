@@ -35,13 +35,9 @@ stagecraft_library(launch
   commands/sizing.cpp
   commands/tokenize.cpp
   commands/train/command.cpp
-  commands/train/json.cpp
-  commands/train/offload_report.cpp
   commands/train/options.cpp
-  commands/train/persistence.cpp
-  commands/train/report.cpp
-  commands/train/stored_flags.cpp
-  commands/train/time_report.cpp
+  commands/train/printer.cpp
+  commands/train/resume.cpp
   commands/zero_bubble.cpp
   flags/config_file.cpp
   flags/cost_flags.cpp

@@ -19,6 +19,7 @@ stagecraft_library(runtime
   checkpoint/saver.cpp
   checkpoint/snapshot.cpp
   checkpoint/step_folders.cpp
+  checkpoint/stored_flags.cpp
   data/corpus.cpp
   data/headerless_format.cpp
   data/loader.cpp
@@ -84,7 +85,9 @@ stagecraft_library(runtime
   training/checkpointer.cpp
   training/loss_trend.cpp
   training/prepared_run.cpp
+  training/run_report.cpp
   training/trainer.cpp
+  training/training_loop.cpp
   units.cpp
 )
 target_link_libraries(stagecraft_runtime

@@ -10,7 +10,8 @@ namespace stagecraft {
 // For every command that reads token files.
 inline Flags::Flag& declare_token_type(Flags& flags, std::string* type) {
   return flags
-      .add("--token-type", type, "of token files that have no header; by default uint16, for .bin")
+      .add("--token-type", type,
+           "the type in token files with no header; by default uint16, for .bin")
       .one_of({kTokenTypes.begin(), kTokenTypes.end()});
 }
 

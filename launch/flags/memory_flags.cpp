@@ -31,7 +31,9 @@ std::int64_t bytes_in(const char* flag, const std::string& text) {
 
 void RecomputeFlag::declare(Flags& flags) {
   flags
-      .add("--recompute", &level_, "before B, redo norms and activation functions, or whole layers")
+      .add("--recompute", &level_,
+           "what to recompute in the backward pass. selective: norms and activation functions. "
+           "full: whole layers")
       .one_of({kRecomputeNames.begin(), kRecomputeNames.end()})
       .stored();
 }
@@ -41,11 +43,13 @@ std::optional<Recompute> RecomputeFlag::resolve() const {
 }
 
 void TierFlags::declare(Flags& flags) {
-  flags.add("--offload-dir", &folders_, "a folder on each SSD; by default the working one");
+  flags.add("--offload-dir", &folders_, "a folder on each SSD; by default the working folder");
   flags.add("--host-limit", &host_limit_,
-            "bytes that a rank may pin for offload, beside or before its SSDs");
-  flags.add("--offload-rate", &rate_, "bytes a second to plan with, in place of a measurement");
-  flags.add("--gpudirect", &gpudirect_, "GPUDirect Storage, where it works")
+            "the most host memory that a rank may pin for offload; the rest goes to its SSDs, if "
+            "it has any");
+  flags.add("--offload-rate", &rate_,
+            "the offload bandwidth in bytes a second; by default it is measured");
+  flags.add("--gpudirect", &gpudirect_, "auto uses GPUDirect Storage where it works")
       .one_of({"auto", "off"});
 }
 
@@ -66,7 +70,9 @@ void MemoryFlags::declare(Flags& flags) {
       .one_of({"none", "host", "ssd"});
   flags
       .add("--offload-policy", &policy_,
-           "what goes: the table's cells, all that can be hidden, what the limit needs, or all")
+           "which tensors to offload. table: those that the table names. adaptive: as many as can "
+           "be copied without stalling compute. lifetime: as many as --memory-limit needs. all: "
+           "every activation")
       .one_of({kOffloadPolicyNames.begin(), kOffloadPolicyNames.end()});
   tiers_.declare(flags);
   flags.add("--ssd-endurance", &endurance_, "the bytes written that one SSD is rated for");

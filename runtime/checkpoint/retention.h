@@ -12,7 +12,7 @@ struct Retention {
   int keep = kDefaultKeep;
   // The newest checkpoint up to this step stays, or the oldest if all are later. 0 is for none.
   std::int64_t healthy_step = 0;
-  // Saved by the clock. These never push out one of the newest `keep` others.
+  // The steps that only --save-minutes saved. They never displace one of the newest `keep` others.
   std::vector<std::int64_t> timed_steps;
 
   // `steps` has the newest first.

@@ -33,7 +33,8 @@ void refuse_model_folder(const fs::path& folder) {
   }
 }
 
-// The newest two steps that can be read, with 0 for none. The resume reports the damaged ones.
+// The newest two steps whose manifests and assets are whole, padded with zeros. RunFolder::resume
+// reports the damaged ones later.
 std::vector<std::int64_t> readable_steps(const fs::path& folder) {
   std::error_code ignored;
   std::vector<std::int64_t> steps;
@@ -66,7 +67,8 @@ std::int64_t count_in(const FlagWords& flags, const std::string& name) {
   return std::clamp<std::int64_t>(count, 1, 1 << 24);
 }
 
-// From the progress since the checkpoint before, or since the start.
+// Fills in the flags of a checkpoint of version 0.1.0, which stored none. Its batch follows from
+// the progress since the checkpoint before, or since the start.
 void describe_released(SavedRun& run, const Progress& before) {
   const Progress& progress = run.manifest.progress;
   const std::int64_t steps = std::max<std::int64_t>(progress.step - before.step, 1);
@@ -75,7 +77,7 @@ void describe_released(SavedRun& run, const Progress& before) {
   run.manifest.run.flags = {{"--seq", {settings["seq"]}},
                             {"--seed", {settings["seed"]}},
                             {"--no-shuffle", {settings["shuffle"] == "off" ? "true" : "false"}}};
-  // Its --keep is unknown, and was at least as many as there are.
+  // The run's --keep is unknown, but was at least the number of checkpoints that are left.
   if (const std::size_t kept = saved_steps(run.folder).size(); kept > kDefaultKeep)
     run.manifest.run.flags["--keep"] = {std::to_string(kept)};
 }
@@ -88,6 +90,19 @@ void follow_moved_files(StoredFlags& run, const fs::path& folder) {
           is_there(folder / relative->second)) {
         word = absolute_path(folder / relative->second);
       }
+    }
+  }
+}
+
+void require_files(const FlagWords& inherited, const SavedRun& saved) {
+  for (const std::string name : {"--data", "--val-data", "--schedule"}) {
+    if (!inherited.contains(name)) continue;
+    for (const std::string& word : inherited.at(name)) {
+      if (!word.starts_with('/') || is_there(word)) continue;
+      throw std::invalid_argument(
+          fmt::format("the run in '{}' has '{}' as its {}, but that file is gone; give {} again{}",
+                      saved.folder.string(), word, name, name,
+                      name == "--val-data" ? ", or --val-data '' for none" : ""));
     }
   }
 }
@@ -135,7 +150,8 @@ FlagWords inherited_flags(const SavedRun& run, const FlagWords& given, int ranks
     flags.erase(name);
   flags["--replicas"] = {std::to_string(std::gcd(run.batch.replicas, ranks))};
 
-  // These mean something only on the device, or in the pipeline, for which they were given.
+  // The following flags mean something only on the device, or in the pipeline, for which they were
+  // given.
   if (changes("--device") && given.at("--device")[0] != "auto") {
     for (const char* name : {"--dtype", "--sm-margin", "--enable", "--disable"}) flags.erase(name);
   }
@@ -151,6 +167,7 @@ FlagWords inherited_flags(const SavedRun& run, const FlagWords& given, int ranks
     for (const std::string& path : given.at(name)) std::erase(flags[opposite], path);
   }
   for (const auto& [name, words] : given) flags.erase(name);
+  require_files(flags, run);
   return flags;
 }
 
@@ -186,12 +203,6 @@ std::string absolute_path(const std::string& path) {
   if (is_directory(whole, ignored)) return canonical(whole);
   const fs::path named = whole.has_filename() ? whole : whole.parent_path();
   return weakly_canonical(named.parent_path()) / named.filename();
-}
-
-std::string store_path(const std::string& path, const fs::path& folder, StoredFlags& run) {
-  const fs::path whole = absolute_path(path);
-  run.relative_paths[whole] = whole.lexically_relative(absolute_path(folder));
-  return whole;
 }
 
 }  // namespace stagecraft

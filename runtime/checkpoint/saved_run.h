@@ -17,7 +17,8 @@ struct SavedRun {
   Manifest manifest;                 // its paths name the files where they are now
   SavedBatch batch;
 
-  // Version 0.1.0 stored no flags. Those that its other fields give are filled in.
+  // False for version 0.1.0, which stored no flags. The manifest then has only the few flags that
+  // follow from its other fields.
   bool has_all_flags() const { return manifest.run.ranks > 0; }
   // A stored flag's first word, or nothing.
   std::string word(const std::string& flag) const;
@@ -29,6 +30,7 @@ std::optional<SavedRun> find_saved_run(ProcessGroup& group, const std::filesyste
 
 // The saved values of the flags that are not given, where they suit the given ones and the rank
 // count. The batch's flags are left out, since `choose_batch` derives them from SavedRun::batch.
+// Throws std::invalid_argument if an inherited input file is gone.
 FlagWords inherited_flags(const SavedRun& run, const FlagWords& given, int ranks);
 
 // Throws std::invalid_argument unless `model`, a folder, holds the weights that the run started
@@ -37,9 +39,5 @@ void require_same_start(const SavedRun& run, const std::string& model);
 
 // The path as a checkpoint stores it.
 std::string absolute_path(const std::string& path);
-// Returns the absolute path, and notes in `run` the relative one from the run's folder. A resume
-// then finds a file that has moved together with that folder.
-std::string store_path(const std::string& path, const std::filesystem::path& folder,
-                       StoredFlags& run);
 
 }  // namespace stagecraft

@@ -6,16 +6,16 @@
 
 namespace stagecraft {
 
-Saver::Saver(ProcessGroup& group, const RunFolder& folder, const PreparedRun& job,
-             StoredFlags description)
+Saver::Saver(ProcessGroup& group, const RunFolder& folder, const PreparedRun& run,
+             StoredFlags flags)
     : group_(group),
       folder_(folder),
-      stream_(job.kernels().stream()),
-      snapshot_(job.kernels().device(), job.model(), job.layout().plan, group.rank()),
-      assets_(job.assets()),
-      manifest_{.settings = job.settings(),
-                .byte_tokens = job.training_data().corpus().has_bytes(),
-                .run = std::move(description)} {}
+      stream_(run.kernels().stream()),
+      snapshot_(run.kernels().device(), run.model(), run.layout().plan, group.rank()),
+      assets_(run.assets()),
+      manifest_{.settings = run.settings(),
+                .byte_tokens = run.training_data().corpus().has_bytes(),
+                .run = std::move(flags)} {}
 
 void Saver::save(const ParameterStore& store, const Progress& progress, const Retention& retention,
                  const RunHistory& history) {

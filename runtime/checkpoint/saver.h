@@ -11,8 +11,8 @@ namespace stagecraft {
 // the same calls. A failure throws AgreedFailure, and leaves the earlier checkpoints as they were.
 class Saver {
  public:
-  Saver(ProcessGroup& group, const RunFolder& folder, const PreparedRun& job,
-        StoredFlags description = {});
+  Saver(ProcessGroup& group, const RunFolder& folder, const PreparedRun& run,
+        StoredFlags flags = {});
 
   // Between steps. Blocks for a copy to host memory, and for the last save if that is still going.
   void save(const ParameterStore& store, const Progress& progress, const Retention& retention,

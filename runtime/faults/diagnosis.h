@@ -19,7 +19,7 @@ struct RankWatch {
   std::string host;
   Activity activity{.what = "starting"};
   double silent = 0;  // seconds since it was last heard from
-  double still = 0;   // and since it last made progress
+  double still = 0;   // seconds since it last made progress
 };
 
 // Why the job must end, if it must: a rank has been silent, or stuck in work of its own, for

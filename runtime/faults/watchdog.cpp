@@ -39,7 +39,7 @@ Activity decode(std::string_view note) {
 Watchdog::Watchdog(ProcessGroup& group, double timeout_seconds)
     : group_(group), timeout_(timeout_seconds), mailbox_(group), ranks_(group.size()) {
   const std::vector<std::string> hosts = group.all_gather(host_name());
-  // Those with no host are not watched from here.
+  // A rank whose host is left empty is not watched by this one.
   for (int rank = 0; rank < group.size(); ++rank) {
     if (group.rank() == 0 || rank == 0 || rank == group.rank()) ranks_[rank].host = hosts[rank];
   }

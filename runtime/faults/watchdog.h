@@ -13,19 +13,19 @@ namespace stagecraft {
 // Ends a job that has stalled. Every rank tells rank 0 what it is doing a few times in each
 // timeout, and rank 0 answers, so that the others notice if it is rank 0 that is gone.
 //
-// The verdict is an exception on the watchdog's own thread, which nothing catches: the program's
-// terminate handler reports it and ends the job.
+// A stall is raised as an exception on the watchdog's own thread, which nothing catches: the
+// program's terminate handler reports it and ends the job.
 class Watchdog {
  public:
   // All ranks call this together.
   Watchdog(ProcessGroup& group, double timeout_seconds);
   ~Watchdog();
 
-  // The main thread has begun this, such as "loading the checkpoint". That counts as progress.
+  // The main thread has begun a phase, such as "loading weights", which counts as progress.
   void enter(const char* phase);
 
-  // While it lives, a step in flight speaks for the rank. `probe` is called on another thread, and
-  // gives nothing between steps.
+  // While an attachment lives, the rank reports what its step in flight is doing. `probe` is called
+  // on another thread, and gives nothing between steps.
   class Attachment {
    public:
     Attachment(Watchdog& watchdog, std::function<std::optional<Activity>()> probe);
@@ -49,7 +49,7 @@ class Watchdog {
   double timeout_;
   Mailbox mailbox_;
 
-  std::mutex probe_mutex_;  // of its own, since a probe may hang with its device
+  std::mutex probe_mutex_;  // separate from `mutex_`, since a probe may hang with its device
   std::function<std::optional<Activity>()> probe_;
 
   std::mutex mutex_;

@@ -6,7 +6,7 @@
 #include "runtime/planning/layout.h"
 #include "scheduler/planner/problem.h"
 
-// What the planner needs to know of a lowered layout.
+// Figures of a lowered layout, for choosing between layouts and for the planner.
 namespace stagecraft {
 
 // The layout's bytes on its fullest rank.
@@ -26,14 +26,14 @@ inline constexpr double kMostIdle = 0.1;
 // time. So a split that the runtime chose is judged by the work of an even one.
 PipelineIdle pipeline_idle(const Layout& layout, bool split_was_given);
 
-// Empty if a stage stands on several ranks.
+// The rank of each stage. Empty if a stage stands on several ranks, as in a two-way schedule.
 std::vector<int> ranks_of_stages(const Table& table);
-// With the layout's placement and costs, and no limits.
+// The planner's problem with the layout's placement and costs, and no memory limits.
 planner::Problem problem_of(const Layout& layout, bool offloads);
 
 // The planner counts only what stages hold between their ops. These are its limits, by rank, for a
-// table that is to be lowered like this layout's into arenas of these sizes. The layout has no
-// copies but its table's.
+// table that is to be lowered like this layout's into arenas of these sizes. The layout must have
+// no offload copies beyond its table's cells.
 std::vector<double> planner_limits(const Layout& layout, const Costs& costs,
                                    const std::vector<std::int64_t>& arena_bytes);
 

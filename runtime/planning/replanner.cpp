@@ -16,14 +16,14 @@ namespace {
 constexpr double kWorthASwitch = 0.995;
 constexpr std::int64_t kFirstRoundIterations = 100'000;
 
-// Lodged optimizer state would have to move.
-bool lodges_state(const Plan& plan) {
+// Offloaded optimizer state shares the arena, so a switch of tables would have to move it.
+bool offloads_state(const Plan& plan) {
   return std::ranges::any_of(
       plan.programs, [](const Program& program) { return !program.offloaded_states.empty(); });
 }
 
 bool fits_pools_of(const Plan& running, const Plan& plan) {
-  return !lodges_state(plan) &&
+  return !offloads_state(plan) &&
          std::ranges::equal(
              running.programs, plan.programs, [](const Program& pools, const Program& program) {
                return program.arena_bytes <= pools.arena_bytes &&
@@ -34,7 +34,7 @@ bool fits_pools_of(const Plan& running, const Plan& plan) {
 }  // namespace
 
 Replanner::Replanner(ProcessGroup& group, const PreparedRun& job, double seconds) : group_(group) {
-  if (group.rank() != 0 || lodges_state(job.layout().plan)) return;
+  if (group.rank() != 0 || offloads_state(job.layout().plan)) return;
   thread_ = std::thread(&Replanner::search, this, std::cref(job), std::cref(job.layout()),
                         planner::now() + seconds);
 }
@@ -54,8 +54,8 @@ Table Replanner::take() {
   return parse_table(group_.broadcast(text, 0));
 }
 
-// Each round is twice as long as the one before, and starts from its table. One whose table
-// outgrows the pools has the next take less.
+// Each round is twice as long as the one before, and starts from its table. If a round's table
+// outgrows the running plan's pools, the next round gets lower memory limits.
 void Replanner::search(const PreparedRun& job, const Layout& first, double deadline) {
   pthread_setname_np(pthread_self(), "planner");
   const sched_param no_priority{};

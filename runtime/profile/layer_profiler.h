@@ -15,14 +15,14 @@ class LayerProfiler {
     int microbatches = 1;
   };
 
-  // Enough of a rank's share of the model to meet the caches as training does.
+  // A size with enough of a rank's share of the model that the caches behave as in training.
   static Size faithful_size(const Model& model, int ranks);
 
   // Runs a first step, untimed, which builds plans and touches memory for the first time.
   LayerProfiler(ProcessGroup& group, KernelContext& kernels, const Model& model, Size size);
 
   void run();
-  // Until the time is up on any rank, and at least once.
+  // Runs at least once, and then until the time is up on any rank.
   void run_for(double seconds, int most_runs);
 
   // The layers' and the optimizer's medians over the runs, with a free network. A pipeline keeps

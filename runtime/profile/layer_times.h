@@ -7,7 +7,7 @@
 namespace stagecraft {
 
 // Runs the embedding, one block and the head through the executor, on each rank by itself. That
-// builds every plan and workspace that the model's layers need, so the kernels's ops are then
+// builds every plan and workspace that the model's layers need, so the context's ops are then
 // frozen.
 //
 // With Measure::yes the run is repeated for a moment and the links are probed, which gives a rough

@@ -8,7 +8,7 @@
 
 namespace stagecraft {
 
-// What a profile's times hold for.
+// The model, shape and device for which a profile's times are valid.
 struct ProfileKey {
   ModelConfig config;
   MicrobatchShape shape;
@@ -21,19 +21,19 @@ ProfileKey profile_key_of(const Model& model, const Compute& compute);
 // What one model costs on one machine, as measured.
 struct Profile {
   ProfileKey key;
-  int ranks = 1;  // that took part; one has no links, which are then free
+  int ranks = 1;  // that were measured; a profile of one rank treats links as free
   Timings timings;
   DeviceRates rates;  // the median rank's
 };
 
-// These spend about that long on the layers and the optimizer. All ranks call them together, and
+// These spend about `seconds` on the layers and the optimizer. All ranks call them together, and
 // get the same result.
 Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
                         double seconds);
 Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model& model,
                         double seconds);
 
-// Throws std::invalid_argument, naming each difference, unless the profile at `path` is for this.
+// Throws std::invalid_argument, naming each difference, unless the profile at `path` has this key.
 void require_key(const Profile& profile, const ProfileKey& wanted, const std::string& path);
 
 std::string profile_json(const Profile& profile);

@@ -5,13 +5,13 @@
 namespace stagecraft {
 
 Checkpointer::Checkpointer(ProcessGroup& group, const SavePolicy& policy, const RunFolder& folder,
-                           const PreparedRun& job, Trainer& trainer, StoredFlags description,
+                           const PreparedRun& run, Trainer& trainer, StoredFlags flags,
                            RunHistory history)
     : group_(group),
       policy_(policy),
       folder_(folder),
       trainer_(trainer),
-      saver_(group, folder, job, std::move(description)),
+      saver_(group, folder, run, std::move(flags)),
       request_(folder.path(), policy.time_limit),
       history_(std::move(history)),
       saved_step_(trainer.progress().step) {
@@ -20,7 +20,7 @@ Checkpointer::Checkpointer(ProcessGroup& group, const SavePolicy& policy, const 
 
 void Checkpointer::during_step() {
   saver_.poll();
-  // Going on takes time for the step in flight and for the next.
+  // Not stopping now commits the run to the step in flight and to the next one.
   if (const auto reason = request_.poll(group_, 2 * step_seconds_))
     stop_ = {*reason, /*by_user=*/*reason == kInterrupted};
   const std::chrono::duration<double, std::ratio<60>> unsaved = Clock::now() - saved_at_;

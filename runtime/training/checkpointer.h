@@ -29,16 +29,15 @@ class Checkpointer {
  public:
   // `history` is that of the checkpoint from which the trainer resumed.
   Checkpointer(ProcessGroup& group, const SavePolicy& policy, const RunFolder& folder,
-               const PreparedRun& job, Trainer& trainer, StoredFlags description,
-               RunHistory history);
+               const PreparedRun& run, Trainer& trainer, StoredFlags flags, RunHistory history);
 
-  // While a step is in flight, so that the ranks' agreeing costs it nothing.
+  // Call while a step is in flight, so that the messages between ranks do not delay the step.
   void during_step();
-  // Returns why the run stops here, once it has been saved.
+  // Saves if a checkpoint is due. If the run is to stop early, saves it and returns the reason.
   std::optional<Stop> after_step(const StepRecord& record);
   // After a failure that left the weights whole. Returns whether the latest step is now saved.
   bool rescue();
-  // After divergence. Returns what RunFolder::set_aside_diverged does.
+  // After divergence: sets the suspect checkpoints aside, and says which one is left.
   std::string fall_back();
 
  private:

@@ -113,6 +113,13 @@ PreparedRun::PreparedRun(ProcessGroup& group, const Compute& compute, RunDescrip
   device_bytes_ = gather(group, plan_.memory.total(plan_.layout, group.rank()));
   std::ranges::copy(plan_.notices, std::back_inserter(notices_));
   if (const auto notice = idle_notice(description_, plan_.layout)) notices_.push_back(*notice);
+  const Corpus& corpus = training_data_->corpus();
+  std::ranges::copy(corpus.notices(), std::back_inserter(notices_));
+  const ModelChoice& choice = description_.model;
+  if (corpus.has_bytes() && !choice.folder.empty() && !choice.resumed &&
+      tokenizer_files(choice.folder).empty()) {
+    notices_.emplace_back("the model's folder has no tokenizer, so text is read as bytes");
+  }
 }
 
 }  // namespace stagecraft

@@ -33,6 +33,10 @@ class PreparedRun {
   const Layout& switch_to(const Table& table) {
     return switches_.emplace_back(plan_.layout_with(table));
   }
+  // The schedule as the user named it, or else the default that was chosen.
+  const std::string& schedule_label() const {
+    return description_.schedule.name.empty() ? layout().schedule : description_.schedule.name;
+  }
   // All that each rank will have on its device.
   const std::vector<std::int64_t>& device_bytes() const { return device_bytes_; }
 

@@ -56,9 +56,10 @@ StepRecord Trainer::step(const std::function<void()>& meanwhile) {
   AdamWSettings settings = optimizer_.adamw;
   settings.lr = optimizer_.learning_rate.at(progress_.step + 1, optimizer_.steps);
   const std::int64_t step = progress_.step + 1;
-  const bool guesses = post_validates_ && !clipped_ && step < optimizer_.steps && !validates(step);
+  const bool speculates =
+      post_validates_ && !clipped_ && step < optimizer_.steps && !validates(step);
   runner_.start_training(batches_[progress_.step % 2], settings, progress_.updates + 1,
-                         guesses ? Speculate::yes : Speculate::no);
+                         speculates ? Speculate::yes : Speculate::no);
   ++progress_.step;
   progress_.samples += shape_.samples();
   beside_step([&] {
@@ -74,7 +75,7 @@ StepRecord Trainer::step(const std::function<void()>& meanwhile) {
                     .gradient_norm = totals.gradient_norm,
                     .lr = settings.lr,
                     .seconds = std::chrono::duration<double>(last_end_ - start).count()};
-  if (guesses) record.guess_stood = !clipped_;
+  if (speculates) record.speculation_held = !clipped_;
   progress_.updates += record.skipped() ? 0 : 1;
   skipped_in_a_row_ = record.skipped() ? skipped_in_a_row_ + 1 : 0;
   if (skipped_in_a_row_ == kMostSkippedInARow) {

@@ -12,7 +12,7 @@
 
 namespace stagecraft {
 
-// The same on every rank, but for the time.
+// What one step came to. All but `seconds` is the same on every rank.
 struct StepRecord {
   std::int64_t step = 0;  // from 1
   double loss = 0;
@@ -20,7 +20,8 @@ struct StepRecord {
   double lr = 0;
   double seconds = 0;  // since the last step ended, validation aside
   std::optional<double> validation_loss;
-  std::optional<bool> guess_stood;  // if the step guessed its update
+  // If the step made a speculative update, whether the norm check let it stand.
+  std::optional<bool> speculation_held;
 
   // A gradient that is not finite leaves the weights and the optimizer as they were.
   bool skipped() const { return !std::isfinite(gradient_norm); }
@@ -36,8 +37,9 @@ class Divergence : public AgreedFailure {
                       /*bad_input=*/false) {}
 };
 
-// The training loop, a step at a time. While the scheduler thread feeds the device, the calling
-// thread loads the next batch. All ranks make the same calls; the job must outlive the trainer.
+// Takes a prepared run's device memory and its steps, one at a time. While the scheduler thread
+// feeds the device, the calling thread loads the next batch. All ranks make the same calls; the run
+// must outlive the trainer.
 class Trainer {
  public:
   // `from`, if given, must have been verified.
@@ -50,8 +52,8 @@ class Trainer {
   // `meanwhile` runs while the step is in flight. An AgreedFailure from it, or from the data, is
   // thrown by the next call, when the weights are those of `progress`.
   StepRecord step(const std::function<void()>& meanwhile = {});
-  // After the last step that will be taken: throws what the next would, or Divergence if the run
-  // is done and has diverged.
+  // After the last step that will be taken: throws the failure that another step would, or
+  // Divergence if the run is done and has diverged.
   void finish();
   // The mean loss over the validation data.
   double validate();
@@ -73,7 +75,7 @@ class Trainer {
   int replica_;
   Loader training_data_;
   std::optional<Loader> validation_data_;
-  StepRunner runner_;  // before the batches, since it refuses a run that does not fit
+  StepRunner runner_;  // is built before the batches, since it refuses a run that does not fit
   bool post_validates_;
   std::array<Batch, 2> batches_;  // one runs while the other is filled
   std::array<Batch, 2> validation_batches_;
@@ -82,7 +84,9 @@ class Trainer {
   LossTrend trend_;
   double latest_loss_ = 0;
   int skipped_in_a_row_ = 0;
-  bool clipped_ = true;          // the last step; such steps come in runs, and first of all
+  // Whether the last step was clipped. Clipped steps come in streaks, and a run starts with one, so
+  // the step after a clipped one does not speculate.
+  bool clipped_ = true;
   std::exception_ptr deferred_;  // a failure that must wait for the step in flight
   std::chrono::steady_clock::time_point last_end_;
 };

@@ -1,7 +1,7 @@
 stagecraft_tests(runtime
   SOURCES batch_size_test.cpp channels_test.cpp data_test.cpp disk_test.cpp faults_test.cpp
           launch_order_test.cpp layout_test.cpp manifest_test.cpp placement_test.cpp text_test.cpp
-          keeping_test.cpp token_files_test.cpp
+          keeping_test.cpp run_plan_test.cpp token_files_test.cpp
   LIBRARIES stagecraft_runtime stagecraft_test_support
   ON_DEVICES)
 

@@ -1,5 +1,6 @@
 #include "runtime/training/batch_size.h"
 
+#include "runtime/description/run_description.h"
 #include "tests/support/refusal.h"
 
 namespace stagecraft {
@@ -12,30 +13,31 @@ class BatchSizes : public testing::Test {
  protected:
   // The size of a microbatch, and the count.
   std::pair<std::int64_t, int> chosen() const {
-    const BatchSize size = choose_batch(request_);
+    const BatchSize size = choose_batch(run_, device_, data_tokens_);
     return {size.microbatch_size, size.microbatches};
   }
   static std::pair<std::int64_t, int> batch(std::int64_t size, int count) { return {size, count}; }
 
-  BatchRequest request_{.config = {.blocks = 12,
-                                   .hidden = 768,
-                                   .heads = 12,
-                                   .mlp_width = 3072,
-                                   .vocab = 50257,
-                                   .positions = 1024},
-                        .seq = 1024,
-                        .device = DeviceKind::cuda};
+  RunDescription run_{.model = {.config = {.blocks = 12,
+                                           .hidden = 768,
+                                           .heads = 12,
+                                           .mlp_width = 3072,
+                                           .vocab = 50257,
+                                           .positions = 1024},
+                                .seq = 1024}};
+  DeviceKind device_ = DeviceKind::cuda;
+  std::optional<std::int64_t> data_tokens_;
 };
 
 TEST_F(BatchSizes, WhatIsGivenStaysAndTheRestIsTheDefault) {
   EXPECT_EQ(chosen(), batch(16, 32));
-  request_.replicas = 4;
+  run_.mesh.replicas = 4;
   EXPECT_EQ(chosen(), batch(16, 32));
-  request_.microbatches = 3;
+  run_.batch.microbatches = 3;
   EXPECT_EQ(chosen(), batch(16, 3));
-  request_.microbatch_size = 40;
+  run_.model.microbatch_size = 40;
   EXPECT_EQ(chosen(), batch(40, 3));
-  request_.microbatches.reset();
+  run_.batch.microbatches.reset();
   EXPECT_EQ(chosen(), batch(40, 32));
 }
 
@@ -45,47 +47,47 @@ TEST_F(BatchSizes, SmallDataLowersTheCountAndThenTheSize) {
                                          {1'100'000, batch(8, 8)},
                                          {300'000, batch(2, 8)},
                                          {9'000, batch(1, 8)}}) {
-    request_.data_tokens = tokens;
+    data_tokens_ = tokens;
     EXPECT_EQ(chosen(), expected) << tokens;
   }
-  request_.data_tokens = 1'100'000;
-  request_.replicas = 2;
+  data_tokens_ = 1'100'000;
+  run_.mesh.replicas = 2;
   EXPECT_EQ(chosen(), batch(4, 8));
-  request_.microbatches = 16;
+  run_.batch.microbatches = 16;
   EXPECT_EQ(chosen(), batch(2, 16));
-  request_.microbatches.reset();
-  request_.base = {.samples = 6, .fixed = true};
+  run_.batch.microbatches.reset();
+  run_.model.base_microbatch = {.samples = 6, .fixed = true};
   EXPECT_EQ(chosen(), batch(6, 8));
 }
 
 TEST_F(BatchSizes, EveryGlobalBatchIsMetExactly) {
-  request_.replicas = 2;
-  request_.data_tokens = 9'000;
-  request_.resumed_batch = 10;
-  for (request_.global_batch = 2; request_.global_batch < 600; *request_.global_batch += 2) {
+  run_.mesh.replicas = 2;
+  data_tokens_ = 9'000;
+  run_.batch.resumed = SavedBatch{10};
+  for (run_.batch.global_batch = 2; run_.batch.global_batch < 600; *run_.batch.global_batch += 2) {
     const auto [size, count] = chosen();
-    EXPECT_EQ(2 * size * count, request_.global_batch);
+    EXPECT_EQ(2 * size * count, run_.batch.global_batch);
     EXPECT_LE(size, 16);
     EXPECT_TRUE(size == 1 || count >= 8) << size << " x " << count;
   }
 }
 
 TEST_F(BatchSizes, AGlobalBatchSetsWhatIsNotGiven) {
-  request_.global_batch = 480;
+  run_.batch.global_batch = 480;
   EXPECT_EQ(chosen(), batch(16, 30));
-  request_.global_batch = 40;
+  run_.batch.global_batch = 40;
   EXPECT_EQ(chosen(), batch(5, 8));
-  request_.microbatches = 2;
+  run_.batch.microbatches = 2;
   EXPECT_EQ(chosen(), batch(20, 2));
-  request_.microbatch_size = 20;
+  run_.model.microbatch_size = 20;
   EXPECT_EQ(chosen(), batch(20, 2));
-  request_.microbatch_size = 10;
+  run_.model.microbatch_size = 10;
   EXPECT_THAT([&] { chosen(); }, refuses("is 40", "2 microbatches x 10 samples", "has 20"));
-  request_.microbatches.reset();
+  run_.batch.microbatches.reset();
   EXPECT_EQ(chosen(), batch(10, 4));
-  request_.replicas = 3;
+  run_.mesh.replicas = 3;
   EXPECT_THAT([&] { chosen(); }, refuses("3 replicas x 10 samples", "give 30 or 60"));
-  request_.global_batch = 7;
+  run_.batch.global_batch = 7;
   EXPECT_THAT([&] { chosen(); }, refuses("give 30"));
 }
 
@@ -93,12 +95,12 @@ TEST_F(BatchSizes, AGlobalBatchSetsWhatIsNotGiven) {
 TEST_F(BatchSizes, ARunOfTheFirstReleaseResumesWithItsOwnMicrobatches) {
   for (const std::int64_t base : {1, 2}) {
     for (int count = 8; count <= 52; count += 2) {
-      request_.base.samples = base;
-      request_.replicas = 3;
-      request_.resumed_batch = 3 * base * count;
-      request_.microbatches.reset();
+      run_.model.base_microbatch.samples = base;
+      run_.mesh.replicas = 3;
+      run_.batch.resumed = SavedBatch{3 * base * count};
+      run_.batch.microbatches.reset();
       EXPECT_EQ(chosen(), batch(base, count));
-      request_.microbatches = count;
+      run_.batch.microbatches = count;
       EXPECT_EQ(chosen(), batch(base, count));
     }
   }
@@ -109,14 +111,14 @@ TEST_F(BatchSizes, AnyCommandResumesWithTheMicrobatchesThatItStartedWith) {
   for (const std::int64_t tokens : {9'000, 300'000, 1'100'000, 900'000'000}) {
     for (const Count size : {Count(), Count(3), Count(64)}) {
       for (const Count count : {Count(), Count(1), Count(100)}) {
-        request_.data_tokens = tokens;
-        request_.microbatch_size = size;
-        request_.microbatches = count;
+        data_tokens_ = tokens;
+        run_.model.microbatch_size = size;
+        run_.batch.microbatches = count;
         // Also where the command itself first resumed a run with another batch.
         for (const Count before : {Count(), Count(12), Count(512)}) {
-          request_.resumed_batch = before;
+          run_.batch.resumed = before ? std::optional(SavedBatch{*before}) : std::nullopt;
           const auto first = chosen();
-          request_.resumed_batch = first.first * first.second;
+          run_.batch.resumed = SavedBatch{first.first * first.second};
           const auto second = chosen();
           EXPECT_EQ(second, first) << tokens << " tokens";
         }
@@ -126,19 +128,30 @@ TEST_F(BatchSizes, AnyCommandResumesWithTheMicrobatchesThatItStartedWith) {
 }
 
 TEST_F(BatchSizes, AResumeWithOtherFlagsComesNearestToItsBatch) {
-  request_.resumed_batch = 512;
-  request_.replicas = 2;
+  run_.batch.resumed = SavedBatch{512};
+  run_.mesh.replicas = 2;
   EXPECT_EQ(chosen(), batch(8, 32));
-  request_.microbatches = 64;
+  run_.batch.microbatches = 64;
   EXPECT_EQ(chosen(), batch(4, 64));
-  request_.microbatches = 8;
+  run_.batch.microbatches = 8;
   EXPECT_EQ(chosen(), batch(16, 8));  // 32 samples might not fit
-  request_.microbatches.reset();
-  request_.microbatch_size = 3;
+  run_.batch.microbatches.reset();
+  run_.model.microbatch_size = 3;
   EXPECT_EQ(chosen(), batch(3, 85));
-  request_.microbatch_size.reset();
-  request_.device = DeviceKind::cpu;
+  run_.model.microbatch_size.reset();
+  device_ = DeviceKind::cpu;
   EXPECT_EQ(chosen(), batch(1, 256));
+}
+
+TEST_F(BatchSizes, AResumeKeepsTheSavedMicrobatchSizeWhereItDividesTheBatch) {
+  run_.batch.resumed = {.samples = 60, .microbatch_size = 5, .replicas = 1};
+  EXPECT_EQ(chosen(), batch(5, 12));
+  run_.mesh.replicas = 2;
+  EXPECT_EQ(chosen(), batch(5, 6));
+  run_.batch.microbatches = 10;
+  EXPECT_EQ(chosen(), batch(3, 10));
+  run_.batch.global_batch = 40;
+  EXPECT_EQ(chosen(), batch(2, 10));
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ struct Case {
     Timings timings = timings_on(find_hardware(hardware), model);
     timings.network.ordered_launches = lowered_for == Launches::ordered;
     const Layout layout = make_layout(
-        model, {.schedule = schedule, .ranks = 64, .replicas = 8, .microbatches = 24}, timings);
+        model, {.schedule = schedule, .mesh = {.data = 8, .pipeline = 8}, .microbatches = 24},
+        timings);
     timings.network.ordered_launches = simulated_with == Launches::ordered;
     return predicted_seconds(layout, timings);
   }

@@ -1,8 +1,8 @@
 #include "runtime/planning/layout.h"
 
+#include "runtime/description/run_description.h"
 #include "runtime/planning/estimates.h"
 #include "runtime/profile/layer_times.h"
-#include "runtime/training/learning_rate.h"
 #include "runtime/units.h"
 #include "scheduler/schedules.h"
 #include "tests/support/refusal.h"
@@ -29,19 +29,19 @@ Layout layout_of(const Model& model, const LayoutRequest& request) {
 TEST(Layout, TheHeadCountsInTheSplit) {
   const Model model = gpt(12, 768, 1024);
   const std::vector<double> linear =
-      blocks_of(layout_of(model, {.ranks = 4, .microbatches = 16}).split);
+      blocks_of(layout_of(model, {.mesh = {.pipeline = 4}, .microbatches = 16}).split);
   EXPECT_LE(linear[3], 1);
   EXPECT_GE(linear[1], 3.5);
   // In a V, the rank with the head also has the first stage.
-  const std::vector<double> v =
-      blocks_of(layout_of(model, {.schedule = "zb-v", .ranks = 4, .microbatches = 16}).split);
+  const std::vector<double> v = blocks_of(
+      layout_of(model, {.schedule = "zb-v", .mesh = {.pipeline = 4}, .microbatches = 16}).split);
   EXPECT_LE(v[0] + v[7], 1);
 }
 
 TEST(Layout, AModelOf175BillionParametersIsPlannedWithoutOverflow) {
   const Model model = gpt(96, 12288, 2048);
   EXPECT_EQ(model.parameter_count(), 174'604'259'328);
-  const Layout layout = layout_of(model, {.ranks = 4, .replicas = 2, .microbatches = 2});
+  const Layout layout = layout_of(model, {.mesh = {.data = 2, .pipeline = 2}, .microbatches = 2});
   double optimizer = 0;
   for (int rank = 0; rank < 4; ++rank) optimizer += layout.memory_of(rank).optimizer;
   EXPECT_NEAR(optimizer / model.parameter_count(), 12, 1e-3);  // once, for all the replicas
@@ -50,13 +50,17 @@ TEST(Layout, AModelOf175BillionParametersIsPlannedWithoutOverflow) {
 TEST(Layout, RefusesWhatTheRanksOrTheTableCannotDo) {
   const Model model = gpt(1, 64, 8);
   const Table table = make_schedule("1f1b", {.ranks = 2, .microbatches = 3});
-  EXPECT_THAT([&] { draft_table(model, {.ranks = 5}); }, refuses("5 stages", "at most 4"));
-  EXPECT_THAT([&] { draft_table(model, {.ranks = 3, .replicas = 2}); },
-              refuses("2 replicas", "3 ranks"));
-  EXPECT_THAT([&] { draft_table(model, {.table = table, .ranks = 3}); },
+  EXPECT_THAT([&] { draft_table(model.layer_count(), {.mesh = {.pipeline = 5}}); },
+              refuses("5 stages", "at most 4"));
+  EXPECT_THAT([&] { MeshDescription{2}.over(3); }, refuses("2 replicas", "3 ranks"));
+  EXPECT_THAT([&] { draft_table(model.layer_count(), {.table = table, .mesh = {.pipeline = 3}}); },
               refuses("2 rows", "-np 2"));
-  EXPECT_THAT([&] { draft_table(model, {.table = table, .ranks = 2, .microbatches = 4}); },
-              refuses("3 microbatches"));
+  EXPECT_THAT(
+      [&] {
+        draft_table(model.layer_count(),
+                    {.table = table, .mesh = {.pipeline = 2}, .microbatches = 4});
+      },
+      refuses("3 microbatches"));
 }
 
 TEST(Layout, TheIdleShareIsTheTextbooksAndNamesEnoughMicrobatches) {
@@ -64,7 +68,8 @@ TEST(Layout, TheIdleShareIsTheTextbooksAndNamesEnoughMicrobatches) {
     Timings timings;  // only the blocks take time, and slow hops do not count
     timings.layers[static_cast<int>(LayerKind::mlp)] = {1, 1, 1};
     timings.network.within_node.latency = 5;
-    const LayoutRequest request{.ranks = 4, .microbatches = microbatches, .blocks = blocks};
+    const LayoutRequest request{
+        .mesh = {.pipeline = 4}, .microbatches = microbatches, .blocks = blocks};
     return pipeline_idle(make_layout(gpt(8, 64, 8), request, timings), given);
   };
   const std::vector<double> even = {2, 2, 2, 2};

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cstdlib>
 #include <stdexcept>
 
 #include "launch/flags/data_flags.h"
@@ -34,7 +35,7 @@ void TrainOptions::declare(Flags& flags) {
   flags.add("--val-data", &run.data.validation_paths, "data for the validation loss").stored();
   flags
       .add("--val-fraction", &run.data.validation_fraction,
-           "or hold out this share of --data's end")
+           "the share of --data to hold out for validation")
       .at_least(0)
       .stored();
   flags
@@ -48,7 +49,8 @@ void TrainOptions::declare(Flags& flags) {
       .at_least(1)
       .at_most(1e6)
       .stored();
-  flags.add("--seed", &run.seed, "for the first weights, the shuffle and synthetic data").stored();
+  flags.add("--seed", &run.seed, "seeds the initial weights, the shuffle and synthetic data")
+      .stored();
 
   flags.section("Pipeline");
   flags
@@ -64,7 +66,7 @@ void TrainOptions::declare(Flags& flags) {
       .stored();
   flags
       .add("--microbatches", &run.batch.microbatches,
-           "in a pipeline's step; by default 8 on a CPU, and 8 to 64 on a GPU")
+           "microbatches in a pipeline's step; by default 8 on a CPU, and 8 to 64 on a GPU")
       .at_least(1)
       .at_most(1 << 24)
       .stored();
@@ -73,51 +75,60 @@ void TrainOptions::declare(Flags& flags) {
            "stages on a rank, where the schedule leaves that open")
       .at_least(1)
       .stored();
-  flags
-      .add("--replicas", &run.mesh.replicas,
-           "pipelines that share the ranks, each with its own samples")
+  flags.add("--replicas", &run.mesh.replicas, "data-parallel copies of the pipeline")
       .at_least(1)
       .stored();
   flags
       .add("--split", &run.schedule.blocks,
-           "layers on each stage, such as 3,4,3.5,1.5; by default, by cost")
+           "layers on each stage, such as 3,4,3.5,1.5; by default balanced by cost")
       .at_least(0)
       .stored();
   flags
       .add("--balance", &balance,
            "split by costs measured at start-up, or estimated from the shape")
       .one_of({"measured", "estimated"});
-  flags.add("--profile", &profile_path, "or by those in a file from `stagecraft profile`");
+  flags.add("--profile", &profile_path, "split by the costs in a file from `stagecraft profile`");
   flags
       .add("--plan-seconds", &run.schedule.plan_seconds,
-           "under auto: the planner's time before the first step")
+           "under --schedule auto, how long to plan before the first step")
       .at_least(0);
   flags
       .add("--search-seconds", &run.schedule.search_seconds,
-           "and for how long it then goes on beside training")
+           "under --schedule auto, how long to search for a better table during training")
       .at_least(0);
 
   memory.declare(flags);
 
   flags.section("Optimizer");
-  flags.add("--steps", &run.optimizer.steps, "the run's total").at_least(1).stored();
+  flags
+      .add("--steps", &run.optimizer.steps, "the run's total steps, those before a resume included")
+      .at_least(1)
+      .stored();
   flags.add("--lr", &lr, "peak learning rate; by default the preset's").at_least(0).stored();
-  flags.add("--warmup", &run.optimizer.learning_rate.warmup, "steps over which the rate rises")
+  flags
+      .add("--warmup", &run.optimizer.learning_rate.warmup,
+           "steps over which the learning rate rises")
       .at_least(0)
       .stored();
-  flags.add("--lr-schedule", &lr_schedule, "after the warm-up")
+  flags.add("--lr-schedule", &lr_schedule, "the learning rate after the warm-up")
       .one_of({"constant", "cosine"})
       .stored();
-  flags.add("--min-lr", &min_lr, "where the cosine ends; by default a tenth of --lr")
+  flags
+      .add("--min-lr", &min_lr,
+           "the learning rate at the end of the cosine; by default a tenth of --lr")
       .at_least(0)
       .stored();
-  flags.add("--beta1", &run.optimizer.adamw.beta1, "AdamW's first moment").at_least(0).stored();
-  flags.add("--beta2", &run.optimizer.adamw.beta2, "AdamW's second moment").at_least(0).stored();
-  // With none, a weight that has had no gradient would be divided by zero.
+  flags.add("--beta1", &run.optimizer.adamw.beta1, "decay of AdamW's first moment")
+      .at_least(0)
+      .stored();
+  flags.add("--beta2", &run.optimizer.adamw.beta2, "decay of AdamW's second moment")
+      .at_least(0)
+      .stored();
+  // With an epsilon of 0, a weight that has had no gradient would be divided by zero.
   flags.add("--eps", &run.optimizer.adamw.epsilon, "AdamW's epsilon").at_least(1e-30).stored();
   flags
       .add("--weight-decay", &run.optimizer.adamw.weight_decay,
-           "on matrices, not on norms and biases")
+           "applies to matrices, and not to norms or biases")
       .at_least(0)
       .stored();
   flags.add("--clip", &run.optimizer.adamw.max_norm, "the largest gradient norm; 0 is off")
@@ -129,7 +140,32 @@ void TrainOptions::declare(Flags& flags) {
       .one_of({"barrier", "post-validate"})
       .stored();
 
-  persistence.declare(flags);
+  flags.section("Checkpoints");
+  flags
+      .add("--out", &out,
+           "a folder to save in and resume from; by default a new one in ./stagecraft-runs")
+      .writes(FileKind::run);
+  flags.add("--no-save", &no_save, "save nothing; the default for synthetic data without --out");
+  flags
+      .add("--save-every", &saving.every_steps,
+           "steps between checkpoints; the last step has one too")
+      .at_least(1)
+      .stored();
+  flags
+      .add("--save-minutes", &saving.every_minutes,
+           "also save after this long without a checkpoint; 0 is off")
+      .at_least(0)
+      .stored();
+  flags
+      .add("--keep", &saving.keep,
+           "how many of the newest checkpoints stay, besides the last healthy one")
+      .at_least(1)
+      .stored();
+  flags.add("--stop-after", &saving.stop_after, "save after this step, and exit with 75")
+      .at_least(1);
+  flags.add("--time-limit", &saving.time_limit, "seconds after which to save and exit with 75")
+      .at_least(0);
+
   device.declare(flags);
   flags.add("--timeout", &timeout, "seconds for which a rank may make no progress").at_least(1);
 
@@ -139,7 +175,7 @@ void TrainOptions::declare(Flags& flags) {
       .stored();
   flags
       .add("--trace", &trace_path,
-           "a Perfetto trace of the last steps; or, named .svg, a picture of the last")
+           "a Perfetto trace of the last steps, or a picture of the last if it ends in .svg")
       .writes({{FileKind::picture, ".svg"}, {FileKind::trace, ""}});
   flags.add("--trace-steps", &trace_steps, "how many steps the trace and the closing report cover")
       .at_least(1)
@@ -150,13 +186,18 @@ void TrainOptions::declare(Flags& flags) {
   flags.add("--dry-run", &dry_run, "print the layout and memory, and stop");
 }
 
+std::string TrainOptions::out_or_default() const {
+  const char* offered = std::getenv("STAGECRAFT_DEFAULT_OUT");
+  return offered != nullptr && out.empty() && !no_save ? offered : out;
+}
+
 RunDescription TrainOptions::description_for(const ModelChoice& choice) const {
   const DataDescription& data = run.data;
-  if (data.paths.empty() && !persistence.folder.empty()) {
+  if (data.paths.empty() && !out.empty()) {
     throw std::invalid_argument(fmt::format(
         "--data is missing, and '{}' has no checkpoint that names it; check --out, or give a text "
         "or token file",
-        persistence.folder));
+        out));
   }
   if (data.paths.empty()) {
     throw std::invalid_argument(
@@ -194,6 +235,32 @@ OptimizerDescription TrainOptions::optimizer_for(const ModelChoice& choice) cons
                     rate.floor, rate.peak));
   }
   return result;
+}
+
+CostSource TrainOptions::costs() const {
+  if (!profile_path.empty()) return ProfileFile(profile_path);
+  return balance == "measured" ? Measure::yes : Measure::no;
+}
+
+void TrainOptions::configure(LoopOptions& loop) const {
+  if (no_save && !out.empty()) {
+    throw std::invalid_argument(fmt::format(
+        "--out is '{}' and --no-save is given too, but they contradict each other; leave one out",
+        out));
+  }
+  if (!no_save && run.data.paths != std::vector<std::string>{"synthetic"})
+    loop.runs_folder = "stagecraft-runs";
+  if (out.empty() && loop.runs_folder.empty() && (saving.stop_after || saving.time_limit)) {
+    throw std::invalid_argument(fmt::format(
+        "{} stops the run early, and without --out its work would be lost; name a folder to save "
+        "in{}",
+        saving.stop_after ? "--stop-after" : "--time-limit",
+        no_save ? ", in place of --no-save" : ""));
+  }
+  loop.saving = saving;
+  loop.metrics_path = metrics_path;
+  loop.traced_steps = trace_steps;
+  loop.timed = trace_path.empty() ? Timed::compute_stream : Timed::all_streams;
 }
 
 }  // namespace stagecraft

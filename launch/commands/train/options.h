@@ -4,33 +4,32 @@
 #include <string>
 #include <vector>
 
-#include "launch/commands/train/persistence.h"
 #include "launch/flags/device_flags.h"
 #include "launch/flags/memory_flags.h"
 #include "launch/flags/model_flags.h"
-#include "runtime/training/trainer.h"
+#include "runtime/training/training_loop.h"
 
 namespace stagecraft {
 
-// The flags of `stagecraft train`.
+// The flags of `stagecraft train`. Most are bound straight to the run's description, and the rest
+// are words that `description_for` turns into its remaining parts.
 struct TrainOptions {
+  RunDescription run{.data = {.paths = {}}};
   ModelFlags model;
   DeviceFlags device;
-  RunDescription run{.data = {.paths = {}}};  // the parts that flags are bound to
+  MemoryFlags memory;
   std::string balance = "measured";
   std::string profile_path;
-  MemoryFlags memory;
-
   bool no_shuffle = false;
-
   std::optional<double> lr;
   std::optional<double> min_lr;
   std::string lr_schedule = "cosine";
   std::string optimizer_sync = "barrier";
 
-  PersistenceOptions persistence;
+  std::string out;
+  bool no_save = false;
+  SavePolicy saving;
   double timeout = 600;
-
   std::string metrics_path;
   std::string trace_path;
   int trace_steps = 5;
@@ -41,10 +40,14 @@ struct TrainOptions {
   const Flags* declared = nullptr;  // the flags that `declare` bound to these members
 
   void declare(Flags& flags);
+  // --out, or else the folder that a launcher offers in STAGECRAFT_DEFAULT_OUT, or else empty.
+  std::string out_or_default() const;
 
   // These throw std::invalid_argument for flags that do not go together.
   RunDescription description_for(const ModelChoice& choice) const;
   OptimizerDescription optimizer_for(const ModelChoice& choice) const;
+  CostSource costs() const;
+  void configure(LoopOptions& loop) const;
 };
 
 }  // namespace stagecraft

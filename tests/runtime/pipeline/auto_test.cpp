@@ -3,6 +3,7 @@
 #include <chrono>
 #include <thread>
 
+#include "runtime/planning/choice.h"
 #include "runtime/planning/estimates.h"
 #include "runtime/planning/replanner.h"
 #include "runtime/training/trainer.h"
@@ -15,12 +16,17 @@ namespace {
 class Auto : public PipelineTest {
  protected:
   // With free links; over real ones, so small a model would only ever wait for its messages.
-  static RunDescription request(const std::string& schedule) {
-    return {.config = kSmall,
-            .microbatch_size = 2,
-            .seq = 5,
-            .layout = {.schedule = schedule, .microbatches = 4},
-            .timings = estimate_timings(Model(kSmall, {.samples = 2, .seq = 5}), 1e10, 1e10)};
+  PreparedRun prepare(const std::string& schedule, OptimizerSync sync) const {
+    return {world(),
+            *compute_,
+            {.model = {.config = kSmall, .seq = 5, .microbatch_size = 2},
+             .batch = {.microbatches = 4},
+             .schedule = {schedule},
+             .optimizer = {.steps = 5,
+                           .learning_rate = {.peak = 0.01},
+                           .adamw = {.max_norm = 0},
+                           .sync = sync}},
+            estimate_timings(Model(kSmall, {.samples = 2, .seq = 5}), 1e10, 1e10)};
   }
 };
 
@@ -30,12 +36,12 @@ TEST_P(Auto, IsNeverSlowerInSimulationThanANamedScheduleThatFits) {
       {.blocks = 7, .hidden = 64, .heads = 2, .mlp_width = 256, .vocab = 900, .positions = 128},
       {.seq = 128});
   const Timings timings = estimate_timings(model, 1e11, 1e10);
-  LayoutRequest base{.ranks = world().size(), .microbatches = 8};
+  LayoutRequest base{.mesh = {.pipeline = world().size()}, .microbatches = 8};
   const std::int64_t usual = largest_total(make_layout(model, base, timings));
   for (const std::int64_t limit : {2 * usual, usual, usual * 3 / 4}) {
     base.offload.limit = limit;
-    const Layout chosen =
-        make_layout(model, choose_layout(world(), model, base, timings, {.seconds = 0.1}), timings);
+    base.schedule = "auto";
+    const Layout chosen = choose_layout(world(), model, base, timings, /*planner_seconds=*/0.1);
     EXPECT_LE(largest_total(chosen), limit);
     for (const char* name : {"1f1b", "interleaved", "zb-h1", "zb-2p", "zb-v", "v-half", "v-min"}) {
       LayoutRequest named = base;
@@ -50,13 +56,10 @@ TEST_P(Auto, IsNeverSlowerInSimulationThanANamedScheduleThatFits) {
 
 // GPipe leaves the search much to find, in pools that hold it all.
 TEST_P(Auto, AllRanksSwitchToABetterTableInMidRunWithTheSameLosses) {
-  const Recipe recipe{.steps = 5, .learning_rate = {.peak = 0.01}, .adamw = {.max_norm = 0}};
-  const PreparedRun plain_job(world(), *compute_, request("1f1b"));
-  Trainer plain(world(), plain_job, recipe);
-  RunDescription switching = request("gpipe");
-  switching.layout.sync = OptimizerSync::post_validate;
-  PreparedRun job(world(), *compute_, switching);
-  Trainer trainer(world(), job, recipe);
+  const PreparedRun plain_job = prepare("1f1b", OptimizerSync::barrier);
+  Trainer plain(world(), plain_job);
+  PreparedRun job = prepare("gpipe", OptimizerSync::post_validate);
+  Trainer trainer(world(), job);
   const Layout& first = job.layout();
   const std::int64_t allocated = trainer.runner().allocated_bytes();
 

@@ -36,15 +36,17 @@ class Checkpoints : public PipelineTest {
   // Resumes if it can, trains to `last_step` and saves there. Ranks outside the layout get nothing.
   Run run(const LayoutRequest& layout, std::int64_t last_step, const char* name = "run") {
     Run run;
-    const bool member = world().rank() < layout.ranks;
+    const bool member = world().rank() < layout.mesh.ranks();
     ProcessGroup group = world().split(member ? 1 : 0);
     if (!member) return run;
-    request_.layout = layout;
-    const PreparedRun job(group, *compute_, request_);
+    request_.mesh.replicas = layout.mesh.data;
+    request_.batch.microbatches = layout.microbatches;
+    request_.schedule.name = layout.schedule;
+    const PreparedRun job(group, *compute_, request_, Measure::no);
     const RunFolder folder(group, shared_ / name);
     const RunFolder::Resumption from = folder.resume(group, job);
     run.warnings = from.warnings;
-    Trainer trainer(group, job, kRecipe, Timed::compute_stream, from.checkpoint.get());
+    Trainer trainer(group, job, Timed::compute_stream, from.checkpoint.get());
     Saver saver(group, folder, job);
     while (trainer.progress().step < last_step) {
       const StepRecord record = trainer.step();
@@ -64,19 +66,20 @@ class Checkpoints : public PipelineTest {
     return names;
   }
 
-  static constexpr Recipe kRecipe{.steps = 10,
-                                  .learning_rate = {.peak = 0.01, .floor = 0.001, .warmup = 3}};
-  static inline const LayoutRequest kAll{.ranks = 4, .microbatches = 4};
-  RunDescription request_{.config = kSmall, .seq = 5, .measure = Measure::no};
+  static inline const LayoutRequest kAll{.mesh = {.pipeline = 4}, .microbatches = 4};
+  RunDescription request_{
+      .model = {.config = kSmall, .seq = 5},
+      .optimizer = {.steps = 10, .learning_rate = {.peak = 0.01, .floor = 0.001, .warmup = 3}}};
   TempDirectory own_;
   fs::path shared_ = world().broadcast(own_.path(), 0);
 };
 
 TEST_P(Checkpoints, AResumeKeepsTheBitsUnderAnyRankCountAndSchedule) {
-  const Run whole = run({.ranks = 1, .microbatches = 4}, 10, "whole");
+  const Run whole = run({.mesh = {.pipeline = 1}, .microbatches = 4}, 10, "whole");
   std::vector<double> pieced;
-  for (const Run& part : {run(kAll, 2), run({.schedule = "zb-v", .ranks = 3, .microbatches = 4}, 4),
-                          run({.schedule = "zb-h1", .ranks = 2, .microbatches = 4}, 10)}) {
+  for (const Run& part :
+       {run(kAll, 2), run({.schedule = "zb-v", .mesh = {.pipeline = 3}, .microbatches = 4}, 4),
+        run({.schedule = "zb-h1", .mesh = {.pipeline = 2}, .microbatches = 4}, 10)}) {
     pieced.insert(pieced.end(), part.results.begin(), part.results.end());
   }
   if (world().rank() > 0) return;
@@ -85,9 +88,9 @@ TEST_P(Checkpoints, AResumeKeepsTheBitsUnderAnyRankCountAndSchedule) {
 }
 
 TEST_P(Checkpoints, AResumeUnderAnotherReplicaCountAgreesToRounding) {
-  const Run whole = run({.ranks = 1, .microbatches = 4}, 6, "whole");
-  run({.ranks = 4, .replicas = 4, .microbatches = 1}, 2);
-  const Run rest = run({.ranks = 4, .replicas = 2, .microbatches = 2}, 6);
+  const Run whole = run({.mesh = {.pipeline = 1}, .microbatches = 4}, 6, "whole");
+  run({.mesh = {.data = 4, .pipeline = 1}, .microbatches = 1}, 2);
+  const Run rest = run({.mesh = {.data = 2, .pipeline = 2}, .microbatches = 2}, 6);
   if (world().rank() > 0) return;
   const double tolerance = GetParam().dtype == DType::bf16 ? 2e-2 : 1e-4;
   for (std::size_t index = 0; index < rest.results.size(); ++index) {
@@ -101,10 +104,9 @@ STAGECRAFT_ON_ALL_BACKENDS(Checkpoints);
 class CheckpointFiles : public Checkpoints {};
 
 TEST_P(CheckpointFiles, ARankReadsLittleMoreThanItsShare) {
-  request_.config.vocab = 200'000;  // a table of several chunks, which two ranks shard
-  run({.ranks = 1, .microbatches = 4}, 1);
-  request_.layout = kAll;
-  const PreparedRun job(world(), *compute_, request_);
+  request_.model.config.vocab = 200'000;  // a table of several chunks, which two ranks shard
+  run({.mesh = {.pipeline = 1}, .microbatches = 4}, 1);
+  const PreparedRun job(world(), *compute_, request_, Measure::no);
   const std::int64_t read = Checkpoint(shared_ / "run/step-00000001")
                                 .verify(job.model(), job.layout().plan, world().rank());
   const RankMemory memory = job.layout().memory_of(world().rank());
@@ -169,7 +171,7 @@ TEST_P(CheckpointFiles, ChangedDataOrAChangedModelIsRefusedByName) {
     EXPECT_THAT([&] { run(kAll, 2); }, testing::ThrowsMessage<AgreedFailure>(HasSubstr(words)));
     request_ = saved;
   };
-  request_.config.heads = 2;
+  request_.model.config.heads = 2;
   expect_refusal("heads is '2', but the run saved in");
   request_.seed = 9;
   expect_refusal("seed is '9'");

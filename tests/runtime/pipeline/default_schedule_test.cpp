@@ -1,7 +1,6 @@
-#include "runtime/planning/default_schedule.h"
-
 #include <gtest/gtest.h>
 
+#include "runtime/planning/choice.h"
 #include "runtime/planning/estimates.h"
 #include "runtime/profile/layer_times.h"
 #include "tests/support/world.h"
@@ -18,10 +17,10 @@ TEST(DefaultSchedule, IsTheFastestThatNeedsNoMoreMemoryThan1F1B) {
                      .positions = 1024},
                     {.samples = 8, .seq = 1024, .dtype = DType::bf16});
   const Timings timings = typical_timings(model, DeviceKind::cuda);
-  LayoutRequest request{.ranks = 4, .microbatches = 8};
+  LayoutRequest request{.mesh = {.pipeline = 4}, .microbatches = 8};
   const std::int64_t most = largest_total(make_layout(model, request, timings));
-  const Layout chosen =
-      make_layout(model, choose_default_layout(world(), model, request, timings), timings);
+  request.schedule.clear();
+  const Layout chosen = choose_layout(world(), model, request, timings);
   EXPECT_LE(largest_total(chosen), most);
 
   int faster = 0;

@@ -121,8 +121,10 @@ class CudnnGradients : public Gradients {
     if (!has_cudnn()) GTEST_SKIP() << "cuDNN's attention is off, or takes no slices on this GPU";
     expect_reference_gradients(2);
     const Trained alone = train_alone(3);
-    expect_same_bits(train({.schedule = "1f1b", .ranks = 2, .microbatches = 3}), alone);
-    expect_same_bits(train({.schedule = "zb-v", .ranks = 4, .microbatches = 3}), alone);
+    expect_same_bits(train({.schedule = "1f1b", .mesh = {.pipeline = 2}, .microbatches = 3}),
+                     alone);
+    expect_same_bits(train({.schedule = "zb-v", .mesh = {.pipeline = 4}, .microbatches = 3}),
+                     alone);
     EXPECT_EQ(kernels_->ops().attention_kernels().forward, "cudnn");
     EXPECT_EQ(kernels_->ops().attention_kernels().backward, backward);
   }

@@ -38,8 +38,9 @@ TEST_P(Layouts, TheBasicSchedulesGiveTheSameBitsOnOneToFourRanks) {
   for (const char* schedule : {"gpipe", "1f1b", "zb-h1", "zb-v"}) {
     for (int ranks = 1; ranks <= 4; ++ranks) {
       SCOPED_TRACE(testing::Message() << schedule << " on " << ranks);
-      expect_same_bits(train({.schedule = schedule, .ranks = ranks, .microbatches = 3}),
-                       one_rank(3));
+      expect_same_bits(
+          train({.schedule = schedule, .mesh = {.pipeline = ranks}, .microbatches = 3}),
+          one_rank(3));
     }
   }
 }
@@ -51,7 +52,7 @@ TEST_P(Layouts, EveryScheduleGivesTheResultOfOneRank) {
       SCOPED_TRACE(testing::Message() << schedule << " on " << ranks);
       const int microbatches = 2 * ranks;
       const std::optional<Trained> trained =
-          train({.schedule = schedule, .ranks = ranks, .microbatches = microbatches});
+          train({.schedule = schedule, .mesh = {.pipeline = ranks}, .microbatches = microbatches});
       if (mirrors_stages(make_schedule(schedule, {.ranks = ranks, .microbatches = microbatches}))) {
         expect_close(trained, one_rank(microbatches));
       } else {
@@ -67,7 +68,7 @@ TEST_P(Layouts, RandomTablesGiveTheResultOfOneRank) {
     const int ranks = 1 + seed % 4;
     const bool ordered = seed % 8 < 4;
     const Table table = random_table(seed, ranks, model_->layer_count(), 4, ordered);
-    const std::optional<Trained> trained = train({.table = table, .ranks = ranks});
+    const std::optional<Trained> trained = train({.table = table, .mesh = {.pipeline = ranks}});
     if (ordered) {
       expect_same_bits(trained, one_rank(table.microbatches));
     } else {
@@ -77,28 +78,32 @@ TEST_P(Layouts, RandomTablesGiveTheResultOfOneRank) {
 }
 
 TEST_P(Layouts, ASplitMayLeaveTheEmbeddingAndTheHeadAlone) {
-  expect_same_bits(train({.ranks = 4, .microbatches = 1, .blocks = {0, 0.5, 2.5, 0}}), one_rank(1));
+  expect_same_bits(train({.mesh = {.pipeline = 4}, .microbatches = 1, .blocks = {0, 0.5, 2.5, 0}}),
+                   one_rank(1));
 }
 
 TEST_P(Layouts, AnUntiedHeadGivesTheSameBitsToo) {
   ModelConfig config = kSmall;
   config.tied = false;
   use_model(config);
-  expect_same_bits(train({.schedule = "zb-v", .ranks = 3, .microbatches = 2}), one_rank(2));
+  expect_same_bits(train({.schedule = "zb-v", .mesh = {.pipeline = 3}, .microbatches = 2}),
+                   one_rank(2));
 }
 
 TEST_P(Layouts, ALlamaGivesTheSameBitsToo) {
   use_model(kSmallLlama);
-  expect_same_bits(train({.schedule = "zb-v", .ranks = 3, .microbatches = 2}), one_rank(2));
+  expect_same_bits(train({.schedule = "zb-v", .mesh = {.pipeline = 3}, .microbatches = 2}),
+                   one_rank(2));
 }
 
 TEST_P(Layouts, ReplicasAgreeWithOneRankAndKeepTheirBitsOnAnyPipeline) {
-  expect_close(train({.ranks = 3, .replicas = 3, .microbatches = 1}), one_rank(3));
-  const std::optional<Trained> narrow = train({.ranks = 2, .replicas = 2, .microbatches = 2});
+  expect_close(train({.mesh = {.data = 3, .pipeline = 1}, .microbatches = 1}), one_rank(3));
+  const std::optional<Trained> narrow =
+      train({.mesh = {.data = 2, .pipeline = 1}, .microbatches = 2});
   expect_close(narrow, one_rank(4));
   for (const char* schedule : {"zb-h1", "zb-v"}) {
     const std::optional<Trained> wide =
-        train({.schedule = schedule, .ranks = 4, .replicas = 2, .microbatches = 2});
+        train({.schedule = schedule, .mesh = {.data = 2, .pipeline = 2}, .microbatches = 2});
     if (narrow) expect_same_bits(wide, *narrow);
   }
 }

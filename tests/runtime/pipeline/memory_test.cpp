@@ -45,9 +45,11 @@ TEST_P(Saving, RecomputationGivesTheSameBitsWithWholeAndSplitBackwards) {
     use_model(config);
     const Trained expected = train_alone(3);
     for (const Recompute level : {Recompute::selective, Recompute::full}) {
-      expect_same_bits(
-          train({.schedule = schedule, .ranks = 3, .microbatches = 3, .recompute = level}),
-          expected);
+      expect_same_bits(train({.schedule = schedule,
+                              .mesh = {.pipeline = 3},
+                              .microbatches = 3,
+                              .recompute = level}),
+                       expected);
     }
   }
 }
@@ -60,19 +62,19 @@ TEST_P(Saving, EveryTierAndPolicyGivesTheSameBits) {
     least.limit = 1;  // which takes the optimizer's state too
     for (const LayoutRequest& request : std::vector<LayoutRequest>{
              {.schedule = "gpipe",
-           .ranks = 2,
+           .mesh = {.pipeline = 2},
            .microbatches = 3,
            .offload = to(tier, OffloadPolicy::adaptive)},
              {.schedule = "zb-v",
-             .ranks = 2,
+             .mesh = {.pipeline = 2},
              .microbatches = 3,
              .recompute = Recompute::selective,
              .offload = to(tier, OffloadPolicy::all)},
              {.schedule = "pipeoffload",
-             .ranks = 4,
+             .mesh = {.pipeline = 4},
              .microbatches = 3,
              .offload = to(tier, OffloadPolicy::table)},
-             {.schedule = "zb-h1", .ranks = 3, .microbatches = 3, .offload = least}}) {
+             {.schedule = "zb-h1", .mesh = {.pipeline = 3}, .microbatches = 3, .offload = least}}) {
       SCOPED_TRACE(request.schedule);
       expect_offload_keeps_bits(request, expected);
     }
@@ -90,7 +92,7 @@ TEST_P(Saving, RandomTablesWithOffloadCellsGiveTheSameBits) {
         {{.tier = Tier::host, .capacity = 40 * kPageBytes}, {.tier = Tier::ssd}},
         static_cast<OffloadPolicy>(++tried % 2)};
     expect_same_bits(train({.table = with_random_offloads(table, seed),
-                            .ranks = ranks,
+                            .mesh = {.pipeline = ranks},
                             .recompute = static_cast<Recompute>(tried % 3),
                             .offload = offload}),
                      expected);
@@ -113,7 +115,8 @@ TEST_P(Saving, TheHostTierSurvivesLateCopiesAndPoisonedSources) {
 
 TEST_P(Saving, LlamaReplicasOffloadTheirOwnShards) {
   use_model(kSmallLlama);
-  const LayoutRequest plain{.schedule = "zb-h1", .ranks = 4, .replicas = 2, .microbatches = 2};
+  const LayoutRequest plain{
+      .schedule = "zb-h1", .mesh = {.data = 2, .pipeline = 2}, .microbatches = 2};
   LayoutRequest request = plain;
   request.offload = to(Tier::ssd, OffloadPolicy::lifetime);
   request.offload.limit = 1;
@@ -129,7 +132,7 @@ TEST_P(Saving, GpuDirectStorageGivesTheSameBits) {
   unsetenv("STAGECRAFT_EMULATED_GPUDIRECT");
   if (world().any(!why_not.empty())) GTEST_SKIP() << why_not;
   expect_offload_keeps_bits({.schedule = "gpipe",
-                             .ranks = 2,
+                             .mesh = {.pipeline = 2},
                              .microbatches = 2,
                              .offload = to(Tier::ssd, OffloadPolicy::all)},
                             train_alone(2, kSteps));
@@ -169,7 +172,7 @@ TEST_P(PostValidation, GivesTheBitsOfABarrierAlsoWhenStepsAreClippedOrSkipped) {
   use_model(kSmall);
   std::vector<LayoutRequest> requests = {{.schedule = "zb-2p", .microbatches = 5},
                                          {.schedule = "zb-v",
-                                          .replicas = 2,
+                                          .mesh = {.data = 2},
                                           .microbatches = 2,
                                           .offload = {{{.tier = Tier::host}}, OffloadPolicy::all}}};
   for (int seed = 0; on_cpu() && seed < 20; ++seed) {

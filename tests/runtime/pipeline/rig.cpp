@@ -13,7 +13,7 @@ namespace {
 
 Layout layout_for(ProcessGroup& group, const KernelContext& kernels, const Model& model,
                   LayoutRequest request) {
-  request.ranks = group.size();
+  request.mesh.pipeline = group.size() / request.mesh.data;
   Timings timings = typical_timings(model, DeviceKind::cpu);
   timings.network.ordered_launches = kernels.compute().on_gpu();
   return make_layout(model, request, timings);
@@ -159,7 +159,7 @@ Trained PipelineTest::train_in(ProcessGroup& group, const LayoutRequest& request
 }
 
 std::optional<Trained> PipelineTest::train(const LayoutRequest& request, int steps) {
-  const bool member = world().rank() < request.ranks;
+  const bool member = world().rank() < request.mesh.ranks();
   ProcessGroup group = world().split(member ? 1 : 0);
   if (!member) return std::nullopt;
   return train_in(group, request, steps);

@@ -98,7 +98,7 @@ class PipelineTest : public testing::TestWithParam<Backend> {
   void use_model(const ModelConfig& config, MicrobatchShape shape = {.samples = 2, .seq = 5});
   bool on_cpu() const { return GetParam().kind == DeviceKind::cpu; }
 
-  // Trains on the first `request.ranks` ranks; the others get nothing.
+  // Trains on as many ranks as the request's mesh has; the others get nothing.
   std::optional<Trained> train(const LayoutRequest& request, int steps = 2);
   // Every rank trains by itself.
   Trained train_alone(int microbatches, int steps = 2);

@@ -52,11 +52,12 @@ TEST_P(Step, UsesAllTheActivationMemoryThatWasPlanned) {
 TEST_P(Step, AllocatesNothingOnTheHostOnceSteady) {
   if (!on_cpu()) GTEST_SKIP() << "NVIDIA's libraries and the emulator use the heap themselves";
   const PreparedRun job(world(), *compute_,
-                        {.config = kSmall,
-                         .seq = 5,
-                         .layout = {.schedule = "zb-h1", .replicas = 2},
-                         .measure = Measure::no});
-  Trainer trainer(world(), job, {.steps = 10, .learning_rate = {.peak = 1e-3}});
+                        {.model = {.config = kSmall, .seq = 5},
+                         .mesh = {.replicas = 2},
+                         .schedule = {"zb-h1"},
+                         .optimizer = {.steps = 10, .learning_rate = {.peak = 1e-3}}},
+                        Measure::no);
+  Trainer trainer(world(), job);
   trainer.step();
   const std::int64_t before = heap_allocations;
   trainer.step();
@@ -68,21 +69,25 @@ TEST_P(Step, AllocatesNothingEitherWithOffloadAndNoBarrier) {
   if (!on_cpu()) GTEST_SKIP() << "NVIDIA's libraries and the emulator use the heap themselves";
   const TempDirectory folder;
   const PreparedRun job(world(), *compute_,
-                        {.config = kSmall,
-                         .seq = 5,
-                         .layout = {.microbatches = 2, .sync = OptimizerSync::post_validate},
+                        {.model = {.config = kSmall, .seq = 5},
+                         .batch = {.microbatches = 2},
+                         .schedule = {"1f1b"},
                          .memory = {.tiers = {{Tier::host, Tier::ssd}},
                                     .policy = OffloadPolicy::all,
-                                    .options = {.folders = {folder.path()}, .rate = 1e9}},
-                         .measure = Measure::no});
-  Trainer trainer(world(), job,
-                  {.steps = 10, .learning_rate = {.peak = 1e-3}, .adamw = {.max_norm = 0}});
+                                    .folders = {folder.path()},
+                                    .rate = 1e9},
+                         .optimizer = {.steps = 10,
+                                       .learning_rate = {.peak = 1e-3},
+                                       .adamw = {.max_norm = 0},
+                                       .sync = OptimizerSync::post_validate}},
+                        Measure::no);
+  Trainer trainer(world(), job);
   trainer.step();
   const std::int64_t before = heap_allocations;
   trainer.step();
   const StepRecord record = trainer.step();
   EXPECT_EQ(heap_allocations - before, 0);
-  EXPECT_EQ(record.guess_stood, true);
+  EXPECT_EQ(record.speculation_held, true);
 }
 
 TEST_P(Step, SpansOfAllRanksLieOnOneClock) {
@@ -156,7 +161,7 @@ TEST_P(EmulatedStep, ComputeGoesOnBesideATransferThatIsHeldBack) {
 // Reductions use the one communicator of all four ranks.
 TEST_P(EmulatedStep, AllLayersRunWhileTheReductionsAreHeldBack) {
   Rig rig(world(), *kernels_, *model_,
-          {.schedule = "1f1b", .replicas = 2, .microbatches = 2, .blocks = {1, 2}});
+          {.schedule = "1f1b", .mesh = {.data = 2}, .microbatches = 2, .blocks = {1, 2}});
   emulator::hold_transfers(true, /*least_members=*/4);
   rig.start();
   rig.runner().await_enqueued();
@@ -184,7 +189,7 @@ TEST_P(EmulatedStep, TheNormsSumIsIssuedBeforeTheTransfersOfTheNextPrefix) {
 }
 
 TEST_P(EmulatedStep, MemoryThatNcclTakesIsNotCountedAsFree) {
-  Layout layout = make_layout(*model_, {.ranks = world().size(), .microbatches = 1},
+  Layout layout = make_layout(*model_, {.mesh = {.pipeline = world().size()}, .microbatches = 1},
                               typical_timings(*model_, DeviceKind::cuda));
   // Ranks that share a GPU would have just enough together, but for the communicators.
   const std::vector<std::string> pools = world().all_gather(compute_->memory_pool);
@@ -202,9 +207,11 @@ TEST_P(EmulatedStep, MemoryThatNcclTakesIsNotCountedAsFree) {
 TEST_P(EmulatedStep, EndsEvenIfAllStreamsShareOneQueue) {
   const Trained expected = train_alone(4);
   emulator::serialize_streams(true);
-  expect_same_bits(train({.schedule = "zb-v", .ranks = 4, .microbatches = 4}), expected);
-  expect_close(train({.schedule = "interleaved", .ranks = 4, .replicas = 2, .microbatches = 2}),
-               expected);
+  expect_same_bits(train({.schedule = "zb-v", .mesh = {.pipeline = 4}, .microbatches = 4}),
+                   expected);
+  expect_close(
+      train({.schedule = "interleaved", .mesh = {.data = 2, .pipeline = 2}, .microbatches = 2}),
+      expected);
   emulator::serialize_streams(false);
 }
 

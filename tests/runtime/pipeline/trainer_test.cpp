@@ -3,7 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <stdexcept>
 
+#include "runtime/checkpoint/step_folders.h"
+#include "runtime/training/training_loop.h"
 #include "tests/runtime/pipeline/rig.h"
 #include "tests/support/files.h"
 #include "tests/support/temp_directory.h"
@@ -15,12 +18,11 @@ namespace {
 
 class Training : public PipelineTest {
  protected:
-  static RunDescription request() {
-    return {.config = kSmall,
-            .microbatch_size = 2,
-            .seq = 5,
-            .layout = {.microbatches = 2},
-            .measure = Measure::no};
+  static RunDescription describe(std::int64_t steps) {
+    return {.model = {.config = kSmall, .seq = 5, .microbatch_size = 2},
+            .batch = {.microbatches = 2},
+            .schedule = {"1f1b"},
+            .optimizer = {.steps = steps, .learning_rate = {.peak = 0.01}}};
   }
 
   // The first group that this rank holds.
@@ -30,20 +32,72 @@ class Training : public PipelineTest {
     return trainer.runner().parameters().bucket(index);
   }
 
+  // Goes through the whole loop, in a folder that rank 0 names.
+  RunSummary run_in(const char* name, TrainingObserver& observer, const SavePolicy& saving = {}) {
+    const std::string path = world().broadcast(folder_.path() / name, 0);
+    PreparedRun run(world(), *compute_, describe(5), Measure::no);
+    return run_training(world(), run,
+                        {.watchdog = std::make_unique<Watchdog>(world(), 600),
+                         .folder = std::make_unique<RunFolder>(world(), path),
+                         .saving = saving},
+                        observer);
+  }
+
   TempDirectory folder_;
 };
+
+struct Recorder : TrainingObserver {
+  void on_resume(const std::string& /*checkpoint*/, bool is_complete) override {
+    resumes.push_back(is_complete);
+  }
+  void on_step(const StepRecord& record, const RunSummary& /*so_far*/) override {
+    losses.push_back(record.loss);
+    if (record.step == failing_step) throw std::runtime_error("the log is full");
+  }
+
+  std::int64_t failing_step = 0;
+  std::vector<bool> resumes;
+  std::vector<double> losses;
+};
+
+TEST_P(Training, TheLoopStopsAndResumesWithTheLossesOfAnUnbrokenRun) {
+  Recorder whole;
+  EXPECT_FALSE(run_in("whole", whole).stop);
+
+  Recorder pieced;
+  const RunSummary first = run_in("pieced", pieced, {.stop_after = 2});
+  EXPECT_TRUE(first.stop && first.stop->by_user);
+  EXPECT_EQ(first.steps_taken, 2);
+  // The observer's failure is raised beside the next step, and that step is saved.
+  pieced.failing_step = 3;
+  EXPECT_THAT([&] { run_in("pieced", pieced); },
+              testing::ThrowsMessage<ResumableFailure>(
+                  testing::HasSubstr("the log is full. Step 4 is saved")));
+  const RunSummary last = run_in("pieced", pieced);
+  EXPECT_FALSE(last.stop);
+  EXPECT_EQ(last.steps_taken, 1);
+  EXPECT_EQ(run_in("pieced", pieced).steps_taken, 0);
+
+  EXPECT_EQ(pieced.losses.empty(), world().rank() > 0);
+  if (world().rank() > 0) return;
+  ASSERT_EQ(whole.losses.size(), 5);
+  whole.losses.erase(whole.losses.begin() + 3);  // the failed observer did not hear of step 4
+  EXPECT_EQ(pieced.losses, whole.losses);
+  EXPECT_THAT(pieced.resumes, testing::ElementsAre(false, false, true));
+  EXPECT_EQ(saved_steps(last.folder).at(0), 5);
+}
 
 TEST_P(Training, ValidationCountsEachSampleOnceAndLeavesTrainingAlone) {
   std::vector<std::uint16_t> tokens;
   for (const double token : random_indices(11 * 5 + 3, kSmall.vocab, 2)) tokens.push_back(token);
-  RunDescription validated = request();
-  validated.layout.replicas = 2;
-  const PreparedRun plain_job(world(), *compute_, validated);
+  RunDescription validated = describe(3);
+  validated.mesh.replicas = 2;
+  validated.data.validate_every = 2;
+  const PreparedRun plain_job(world(), *compute_, validated, Measure::no);
   validated.data.validation_paths = {folder_.write("val.bin", llmc_file(tokens))};
-  const PreparedRun job(world(), *compute_, validated);
-  const Recipe recipe{.steps = 3, .learning_rate = {.peak = 0.01}, .validate_every = 2};
-  Trainer plain(world(), plain_job, recipe);
-  Trainer trainer(world(), job, recipe);
+  const PreparedRun job(world(), *compute_, validated, Measure::no);
+  Trainer plain(world(), plain_job);
+  Trainer trainer(world(), job);
 
   const NamedValues weights = named_weights(job.model(), job.weights());
   std::vector<std::vector<std::int32_t>> samples;  // a batch of 8, and 3 more
@@ -60,8 +114,8 @@ TEST_P(Training, ValidationCountsEachSampleOnceAndLeavesTrainingAlone) {
 }
 
 TEST_P(Training, AllRanksSkipAStepThatIsNotFiniteAndStopAfterTen) {
-  const PreparedRun job(world(), *compute_, request());
-  Trainer trainer(world(), job, {.steps = 20, .learning_rate = {.peak = 0.01}});
+  const PreparedRun job(world(), *compute_, describe(20), Measure::no);
+  Trainer trainer(world(), job);
   Stream& stream = job.kernels().stream();
   EXPECT_FALSE(trainer.step().skipped());
 
@@ -74,6 +128,29 @@ TEST_P(Training, AllRanksSkipAStepThatIsNotFiniteAndStopAfterTen) {
   EXPECT_TRUE(same_bits(download(stream, group.second_moment), moments));
   EXPECT_THAT([&] { trainer.step(); },
               testing::ThrowsMessage<AgreedFailure>(testing::HasSubstr("10 steps in a row")));
+}
+
+TEST_P(Training, TheAccountOfMemoryIsWhatTheRunAllocates) {
+  const PreparedRun run(world(), *compute_, describe(1), Measure::no);
+  Trainer trainer(world(), run);
+  EXPECT_EQ(run.device_bytes()[world().rank()],
+            trainer.runner().allocated_bytes() + run.kernels().ops().workspace_bytes());
+}
+
+TEST_P(Training, TheHostTierIsProbedOnlyIfTheLimitNeedsIt) {
+  if (!on_cpu()) GTEST_SKIP() << "an emulated GPU's tiers are never probed";
+  RunDescription description = describe(1);
+  description.model.microbatch_size = 64;
+  description.batch.microbatches = 8;
+  description.schedule.name = "gpipe";
+  const std::int64_t plain =
+      std::ranges::max(PreparedRun(world(), *compute_, description, Measure::no).device_bytes());
+  for (const std::int64_t limit : {plain, plain - 1}) {
+    description.memory.limit = limit;
+    const PreparedRun run(world(), *compute_, description, Measure::no);
+    EXPECT_LE(std::ranges::max(run.device_bytes()), limit);
+    EXPECT_EQ(std::isfinite(run.tiers().channels.at(0).store_rate), limit < plain);
+  }
 }
 
 STAGECRAFT_ON_ALL_BACKENDS(Training);

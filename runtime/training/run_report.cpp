@@ -1,0 +1,181 @@
+#include "runtime/training/run_report.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/offload/sizing.h"
+#include "runtime/planning/estimates.h"
+#include "runtime/profile/step_history.h"
+#include "runtime/units.h"
+
+namespace stagecraft {
+namespace {
+
+using Json = nlohmann::ordered_json;  // writes a number that is not finite as null
+
+void add_memory(Json& json, const PreparedRun& run) {
+  for (int rank = 0; rank < std::ssize(run.device_bytes()); ++rank) {
+    json["peak_activation_bytes"].push_back(run.layout().memory_of(rank).activations);
+  }
+  json["peak_bytes"] = run.device_bytes();
+}
+
+void add_offload(Json& json, const PreparedRun& run) {
+  const Layout& layout = run.layout();
+  json["recompute"] = kRecomputeNames[static_cast<int>(layout.recompute)];
+  json["offload"] = Json::object();
+  for (const TierChannel& channel : run.tiers().channels) {
+    Json& tier = json["offload"][std::string(kTierNames[static_cast<int>(channel.tier)])];
+    tier = {{"policy", kOffloadPolicyNames[static_cast<int>(run.plan().offload.policy)]},
+            {"store_bytes_per_second", channel.store_rate},
+            {"load_bytes_per_second", channel.load_rate}};
+    for (std::size_t rank = 0; rank < run.device_bytes().size(); ++rank) {
+      tier["stored_bytes"].push_back(layout.plan.program_of(rank).stored_bytes(channel.tier));
+    }
+    if (channel.tier != Tier::ssd) continue;
+    tier["gpudirect"] = std::ranges::all_of(run.tiers().drives, &Drive::direct_file);
+  }
+}
+
+void add_speed(Json& json, const PreparedRun& run, double seconds) {
+  json["step_seconds"] = seconds;
+  json["tokens_per_second"] = static_cast<double>(run.batch_shape().tokens()) / seconds;
+}
+
+Json json_of(const StepSummary& step) {
+  Json json = {{"step_seconds", step.step},
+               {"bubble_by_makespan", step.bubble(step.makespan)},
+               {"bubble_by_span", step.bubble(step.span)}};
+  for (const StepSummary::Rank& rank : step.ranks) {
+    json["compute_seconds"].push_back(rank.compute);
+    json["wait_seconds"].push_back(rank.wait);
+    json["optimizer_seconds"].push_back(rank.optimizer);
+    json["exposed_transfer_seconds"].push_back(rank.exposed_transfer);
+  }
+  return json;
+}
+
+void add_times(Json& json, const TimeReport& times) {
+  using Rank = StepSummary::Rank;
+  json["exposed_transfer_seconds"] =
+      std::ranges::max(times.measured.ranks, {}, &Rank::exposed_transfer).exposed_transfer;
+  json["measured"] = json_of(times.measured);
+  json["simulated"] = times.predicted ? json_of(*times.predicted) : Json();
+  json["slow_rank"] = times.slow ? Json(times.slow->rank) : Json();
+}
+
+std::string line_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+TimeReport time_report(const PreparedRun& run, const std::vector<StepSpans>& steps) {
+  const Plan& plan = run.layout().plan;
+  TimeReport report{.measured = summarize_steps(plan, steps)};
+  if (run.plan().timings_are_estimates) return report;
+  report.predicted = summarize(plan, predict_step(run.layout(), run.timings()));
+  report.slow = find_slow_rank(report.measured, *report.predicted);
+  return report;
+}
+
+std::string metrics_line(const PreparedRun& run, const StepRecord& record) {
+  Json json = {{"step", record.step},
+               {"loss", record.loss},
+               {"grad_norm", record.gradient_norm},
+               {"lr", record.lr}};
+  if (record.validation_loss) json["val_loss"] = *record.validation_loss;
+  add_speed(json, run, record.seconds);
+  add_memory(json, run);
+  return line_of(json);
+}
+
+std::string summary_line(const PreparedRun& run, const RunSummary& summary) {
+  const Compute& compute = run.kernels().compute();
+  const BatchShape& shape = run.batch_shape();
+  Json json = {
+      {"device", compute.on_gpu() ? "cuda" : "cpu"}, {"device_name", compute.device->info().name},
+      {"emulated", compute.device->info().emulated}, {"dtype", name_of(compute.dtype)},
+      {"parameters", run.model().parameter_count()}, {"schedule", run.schedule_label()},
+      {"ranks", run.device_bytes().size()},          {"replicas", shape.replicas},
+      {"microbatches", shape.microbatches},          {"tokens_per_step", shape.tokens()},
+      {"split", blocks_of(run.layout().split)},      {"fast_paths", Json::object()}};
+  for (const FastPath& path : run.kernels().ops().fast_paths()) {
+    json["fast_paths"][path.name] = {
+        {"enabled", path.enabled}, {"uses", path.uses}, {"fallbacks", path.fallbacks}};
+  }
+  if (const auto [forward, backward] = run.kernels().ops().attention_kernels(); !forward.empty()) {
+    json["attention"] = {{"forward", forward}, {"backward", backward}};
+  }
+  add_memory(json, run);
+  json["chosen_schedule"] = run.layout().schedule;
+  json["microbatch_size"] = shape.microbatch.samples;
+  json["global_batch"] = shape.samples();
+  json["out"] = summary.folder.empty() ? Json() : Json(summary.folder);
+  add_offload(json, run);
+  if (summary.last) {
+    json["steps"] = summary.last->step;
+    json["loss"] = summary.last->loss;
+    if (summary.last->validation_loss) json["val_loss"] = *summary.last->validation_loss;
+    add_speed(json, run, summary.median_seconds);
+    add_times(json, summary.times);
+    json["switches"] = summary.switches;
+    json["guesses"] = summary.speculations;
+    json["guesses_stood"] = summary.speculations_held;
+    json["stopped_early"] = summary.stop.has_value();
+  }
+  return line_of(json);
+}
+
+std::string describe_traffic(const PreparedRun& run, Tier tier) {
+  std::int64_t stored = 0;
+  std::int64_t room = 0;
+  for (const Program& program : run.layout().plan.programs) {
+    stored = std::max(stored, program.stored_bytes(tier));
+    room = std::max(room, program.tier_bytes[static_cast<int>(tier)]);
+  }
+  if (stored == 0) return "nothing goes there";
+  return fmt::format("a rank stores up to {} a step, in {}", format_bytes(stored),
+                     format_bytes(room));
+}
+
+std::vector<std::string> memory_notices(const PreparedRun& run) {
+  std::vector<std::string> notices = run.tiers().notices;
+  if (run.tiers().channels.empty() && has_offloads(run.layout().table))
+    notices.emplace_back("under --offload none, the table's offloads and reloads do nothing");
+  const auto redoes_product = [](const FastPath& path) {
+    return path.name == "gelu-epilogue" && path.uses > 0;
+  };
+  if (run.layout().recompute == Recompute::selective &&
+      std::ranges::any_of(run.kernels().ops().fast_paths(), redoes_product)) {
+    notices.emplace_back(
+        "GELU is recomputed with its product; --disable gelu-epilogue spares that");
+  }
+  return notices;
+}
+
+std::optional<std::string> wear_warning(const PreparedRun& run,
+                                        const std::vector<std::string>& hosts, double endurance) {
+  const Plan& plan = run.layout().plan;
+  const Drives& drives = run.tiers().drives;
+  if (std::ranges::all_of(drives, &Drive::lies_in_memory)) return std::nullopt;
+  std::map<std::string, std::int64_t> by_host;
+  std::int64_t most = 0;
+  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+    most = std::max(most, by_host[hosts[rank]] += plan.program_of(rank).stored_bytes(Tier::ssd));
+  }
+  if (most == 0) return std::nullopt;
+  const double step = predicted_seconds(run.layout(), run.timings());
+  const DriveLife life = drive_life(endurance * drives.size(), most, step);
+  if (life.rated >= kSecondsPerYear) return std::nullopt;
+  return fmt::format(
+      "writing {}/s would wear out an SSD rated for {:g} TB in {} ({} under SSDTrain's "
+      "assumptions)",
+      format_bytes(most / step / drives.size()), endurance / 1e12, format_lifespan(life.rated),
+      format_lifespan(life.relaxed));
+}
+
+}  // namespace stagecraft

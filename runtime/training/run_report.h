@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/training/checkpointer.h"
+#include "scheduler/timing/summary.h"
+
+// The figures that a training run reports, and their JSON.
+namespace stagecraft {
+
+// Where a run's time went: medians over its latest steps, beside the simulator's prediction.
+struct TimeReport {
+  StepSummary measured;
+  std::optional<StepSummary> predicted;  // empty if the run's timings are only estimates
+  std::optional<SlowRank> slow;
+};
+
+TimeReport time_report(const PreparedRun& run, const std::vector<StepSpans>& steps);
+
+// What one launch of a run has done, not counting the steps before a resume.
+struct RunSummary {
+  std::int64_t steps_taken = 0;
+  std::optional<StepRecord> last;
+  double median_seconds = 0;           // of the latest steps
+  std::int64_t speculations = 0;       // steps with a speculative update, under post-validation
+  std::int64_t speculations_held = 0;  // of those, the ones that passed the norm check
+  std::vector<std::int64_t> switches;  // the steps after which another table took over
+  std::optional<Stop> stop;            // why the run ended before its last step, if it did
+  std::string folder;                  // where the run saves, if it does
+  std::vector<StepSpans> spans;        // of the last few steps
+  TimeReport times;
+};
+
+// Each returns one line of JSON.
+std::string metrics_line(const PreparedRun& run, const StepRecord& record);
+std::string summary_line(const PreparedRun& run, const RunSummary& summary);
+
+// Says how much the plan stores in an offload tier.
+std::string describe_traffic(const PreparedRun& run, Tier tier);
+// What the user should know about the run's recomputation and offload.
+std::vector<std::string> memory_notices(const PreparedRun& run);
+// Warns if the run would wear out its SSDs, each rated for `endurance` bytes, within a year.
+// `hosts` is by rank, since the ranks of a host share its drives.
+std::optional<std::string> wear_warning(const PreparedRun& run,
+                                        const std::vector<std::string>& hosts, double endurance);
+
+}  // namespace stagecraft

@@ -1,0 +1,208 @@
+#include "runtime/training/training_loop.h"
+
+#include <fmt/core.h>
+
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include "runtime/output/metrics_file.h"
+#include "runtime/planning/estimates.h"
+#include "runtime/planning/replanner.h"
+#include "runtime/profile/step_history.h"
+#include "scheduler/timing/statistics.h"
+
+namespace stagecraft {
+namespace {
+
+// The typical step time is the median of so many of the latest steps.
+constexpr std::size_t kRecentSteps = 25;
+
+AgreedFailure extended(const AgreedFailure& failure, const std::string& what_is_kept) {
+  return {fmt::format("{}. {}", failure.what(), what_is_kept), failure.bad_input()};
+}
+
+class TrainingLoop {
+ public:
+  TrainingLoop(ProcessGroup& group, PreparedRun& run, LoopOptions options,
+               TrainingObserver& observer)
+      : group_(group),
+        run_(run),
+        options_(std::move(options)),
+        observer_(observer),
+        history_(options_.traced_steps) {
+    if (group.rank() == 0 && !options_.metrics_path.empty())
+      metrics_.emplace(options_.metrics_path);
+  }
+
+  RunSummary run() {
+    options_.watchdog->enter("loading weights");
+    std::unique_ptr<Checkpoint> from = find_checkpoint();
+    if (from && from->manifest().progress.step == run_.description().optimizer.steps)
+      return summary_;
+    const RunHistory past = from ? from->manifest().history : RunHistory{};
+    Trainer trainer(group_, run_, options_.timed, from.get());
+    from.reset();
+
+    std::optional<Checkpointer> checkpointer;
+    if (open_folder()) {
+      checkpointer.emplace(group_, options_.saving, *options_.folder, run_, trainer, stored_flags(),
+                           past);
+      observer_.on_saving(summary_.folder);
+    }
+    try {
+      take_steps(trainer, checkpointer);
+      finish();
+    } catch (const Divergence& divergence) {
+      if (!checkpointer) throw;
+      throw extended(divergence, checkpointer->fall_back());
+    } catch (const AgreedFailure& failure) {
+      if (!checkpointer || !checkpointer->rescue()) throw;
+      const std::string saved = fmt::format("Step {} is saved", trainer.progress().step);
+      if (!trainer.done()) throw ResumableFailure(extended(failure, saved), summary_.folder);
+      throw extended(failure, fmt::format("{} in '{}'", saved, summary_.folder));
+    }
+    return summary_;
+  }
+
+ private:
+  // Null if the run starts afresh.
+  std::unique_ptr<Checkpoint> find_checkpoint() {
+    if (!options_.folder) return nullptr;
+    summary_.folder = options_.folder->path();
+    RunFolder::Resumption found = options_.folder->resume(group_, run_);
+    for (const std::string& warning : found.warnings) observer_.on_notice("WARNING", warning);
+    if (!found.checkpoint) return nullptr;
+
+    const std::string path = found.checkpoint->folder();
+    const std::int64_t step = found.checkpoint->manifest().progress.step;
+    const RunHistory& past = found.checkpoint->manifest().history;
+    const std::int64_t steps = run_.description().optimizer.steps;
+    if (step > steps) {
+      throw AgreedFailure(
+          fmt::format(
+              "--steps is {}, but counts the whole run, and '{}' is past that; give {} or more",
+              steps, path, step),
+          /*bad_input=*/true);
+    }
+    if (step == steps && past.trend.diverged) {
+      throw extended(Divergence(fmt::format("'{}' is worse than an untrained model", path)),
+                     options_.folder->set_aside_diverged(group_, past.healthy_step));
+    }
+    observer_.on_resume(path, step == steps);
+    if (metrics_) metrics_->resume_after(step);
+    return std::move(found.checkpoint);
+  }
+
+  // Returns whether the run saves. A new folder is made only now that the run is sure to start.
+  bool open_folder() {
+    if (!options_.folder && !options_.runs_folder.empty()) {
+      options_.folder =
+          std::make_unique<RunFolder>(group_, new_run_folder(group_, options_.runs_folder));
+      summary_.folder = options_.folder->path();
+    }
+    return options_.folder != nullptr;
+  }
+
+  StoredFlags stored_flags() {
+    StoredFlags flags;
+    group_.agree([&] {
+      if (group_.rank() == 0 && options_.stored_flags)
+        flags = options_.stored_flags(summary_.folder);
+    });
+    return flags;
+  }
+
+  void take_steps(Trainer& trainer, std::optional<Checkpointer>& checkpointer) {
+    Watchdog& watchdog = *options_.watchdog;
+    const Watchdog::Attachment watched(watchdog, [&] { return trainer.runner().activity(); });
+    const ScheduleDescription& schedule = run_.description().schedule;
+    std::optional<Replanner> replanner;
+    if (schedule.is_auto()) replanner.emplace(group_, run_, schedule.search_seconds);
+    bool has_better_table = false;
+    const std::function<void()> meanwhile = [&] {
+      if (checkpointer) checkpointer->during_step();
+      has_better_table = replanner && replanner->poll();
+      check_outputs();
+    };
+    while (!trainer.done() && !summary_.stop) {
+      watchdog.enter("loading data");
+      const StepRecord record = trainer.step(meanwhile);
+      watchdog.enter("logging and saving");
+      history_.record(trainer.runner().stopwatch());
+      log(record);
+      if (checkpointer) summary_.stop = checkpointer->after_step(record);
+      if (summary_.stop) observer_.on_stop(*summary_.stop);
+      if (!std::exchange(has_better_table, false) || trainer.done() || summary_.stop) continue;
+      watchdog.enter("switching tables");
+      switch_to(trainer, replanner->take());
+    }
+    trainer.finish();
+  }
+
+  void switch_to(Trainer& trainer, const Table& table) {
+    const double before = predicted_seconds(run_.layout(), run_.timings());
+    trainer.runner().switch_to(group_, run_.switch_to(table));
+    history_ = StepHistory(options_.traced_steps);
+    summary_.switches.push_back(trainer.progress().step);
+    observer_.on_switch(before / predicted_seconds(run_.layout(), run_.timings()));
+  }
+
+  void log(const StepRecord& record) {
+    // The first step touches its memory for the first time, so the second replaces it.
+    if (++summary_.steps_taken == 2 || recent_seconds_.size() == kRecentSteps)
+      recent_seconds_.erase(recent_seconds_.begin());
+    recent_seconds_.push_back(record.seconds);
+    summary_.last = record;
+    summary_.median_seconds = median(recent_seconds_);
+    summary_.speculations += record.speculation_held ? 1 : 0;
+    summary_.speculations_held += record.speculation_held.value_or(false) ? 1 : 0;
+    if (output_failure_) return;
+    try {
+      if (const auto notice = metrics_ ? metrics_->write(metrics_line(run_, record)) : std::nullopt)
+        observer_.on_notice("note", *notice);
+      observer_.on_step(record, summary_);
+    } catch (const std::exception&) {
+      output_failure_ = std::current_exception();
+    }
+  }
+
+  // Only rank 0 writes. The other ranks learn of its failure here, and all then save.
+  void check_outputs() {
+    group_.agree([this] {
+      if (output_failure_) std::rethrow_exception(output_failure_);
+      observer_.check();
+    });
+  }
+
+  void finish() {
+    summary_.spans = history_.gather(group_);
+    options_.watchdog.reset();  // writing to a pipe may take any time
+    group_.agree([&] {
+      if (group_.rank() != 0) return;
+      summary_.times = time_report(run_, summary_.spans);
+      observer_.on_finish(summary_);
+    });
+    check_outputs();
+  }
+
+  ProcessGroup& group_;
+  PreparedRun& run_;
+  LoopOptions options_;
+  TrainingObserver& observer_;
+  std::optional<MetricsFile> metrics_;  // on rank 0
+  std::exception_ptr output_failure_;
+  StepHistory history_;
+  std::vector<double> recent_seconds_;
+  RunSummary summary_;
+};
+
+}  // namespace
+
+RunSummary run_training(ProcessGroup& group, PreparedRun& run, LoopOptions options,
+                        TrainingObserver& observer) {
+  TrainingObserver silent;
+  return TrainingLoop(group, run, std::move(options), group.rank() == 0 ? observer : silent).run();
+}
+
+}  // namespace stagecraft
