@@ -9,6 +9,7 @@
 
 #include "comm/gather.h"
 #include "model/random.h"
+#include "model/tokenizer/tokenizer.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/saved_model.h"
 #include "runtime/data/mismatches.h"

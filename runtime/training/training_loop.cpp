@@ -24,11 +24,11 @@ AgreedFailure extended(const AgreedFailure& failure, const std::string& what_is_
 
 class TrainingLoop {
  public:
-  TrainingLoop(ProcessGroup& group, PreparedRun& run, LoopOptions options,
+  TrainingLoop(ProcessGroup& group, PreparedRun& run, LoopOptions& options,
                TrainingObserver& observer)
       : group_(group),
         run_(run),
-        options_(std::move(options)),
+        options_(options),
         observer_(observer),
         history_(options_.traced_steps) {
     if (group.rank() == 0 && !options_.metrics_path.empty())
@@ -89,7 +89,9 @@ class TrainingLoop {
       throw extended(Divergence(fmt::format("'{}' is worse than an untrained model", path)),
                      options_.folder->set_aside_diverged(group_, past.healthy_step));
     }
-    observer_.on_resume(path, step == steps);
+    observer_.on_news(step == steps
+                          ? fmt::format("'{}' has all {} steps; raise --steps to go on", path, step)
+                          : fmt::format("resuming from '{}'", path));
     if (metrics_) metrics_->resume_after(step);
     return std::move(found.checkpoint);
   }
@@ -145,7 +147,9 @@ class TrainingLoop {
     trainer.runner().switch_to(group_, run_.switch_to(table));
     history_ = StepHistory(options_.traced_steps);
     summary_.switches.push_back(trainer.progress().step);
-    observer_.on_switch(before / predicted_seconds(run_.layout(), run_.timings()));
+    observer_.on_news(
+        fmt::format("switching to a table that simulates {:.1f}% faster",
+                    100 * (before / predicted_seconds(run_.layout(), run_.timings()) - 1)));
   }
 
   void log(const StepRecord& record) {
@@ -188,7 +192,7 @@ class TrainingLoop {
 
   ProcessGroup& group_;
   PreparedRun& run_;
-  LoopOptions options_;
+  LoopOptions& options_;
   TrainingObserver& observer_;
   std::optional<MetricsFile> metrics_;  // on rank 0
   std::exception_ptr output_failure_;
@@ -199,10 +203,10 @@ class TrainingLoop {
 
 }  // namespace
 
-RunSummary run_training(ProcessGroup& group, PreparedRun& run, LoopOptions options,
+RunSummary run_training(ProcessGroup& group, PreparedRun& run, LoopOptions& options,
                         TrainingObserver& observer) {
   TrainingObserver silent;
-  return TrainingLoop(group, run, std::move(options), group.rank() == 0 ? observer : silent).run();
+  return TrainingLoop(group, run, options, group.rank() == 0 ? observer : silent).run();
 }
 
 }  // namespace stagecraft

@@ -20,23 +20,22 @@ class TrainingObserver {
 
   // `label` is "note" or "WARNING".
   virtual void on_notice(const char* /*label*/, const std::string& /*text*/) {}
-  // A checkpoint that is complete has all of the run's steps, and the run then ends at once.
-  virtual void on_resume(const std::string& /*checkpoint*/, bool /*is_complete*/) {}
+  // A sentence on a resume, or on a switch to a better table.
+  virtual void on_news(const std::string& /*text*/) {}
   // Just before the first step of a run that saves.
   virtual void on_saving(const std::string& /*folder*/) {}
   virtual void on_step(const StepRecord& /*record*/, const RunSummary& /*so_far*/) {}
-  // `speedup` is the old table's simulated step time over the new one's.
-  virtual void on_switch(double /*speedup*/) {}
   // The run has saved, and takes no further step.
   virtual void on_stop(const Stop& /*stop*/) {}
 
-  // The last two may throw. The run is then saved, and all ranks fail with that message.
-  // While each step is in flight, and once more at the end.
+  // If `on_step` or one of the last two throws, the run is saved and all ranks fail with that
+  // message. `check` is called while each step is in flight, and once more at the end.
   virtual void check() {}
   virtual void on_finish(const RunSummary& /*summary*/) {}
 };
 
-// How a run is watched, saved and recorded. None of this changes its result.
+// How a run is watched, saved and recorded. None of this changes its result. The watchdog and the
+// folder are opened by the caller, so that they also cover the preparation of the run.
 struct LoopOptions {
   std::unique_ptr<Watchdog> watchdog;  // required; the loop closes it after the last step
   std::unique_ptr<RunFolder> folder;   // to resume from and to save in
@@ -61,7 +60,7 @@ struct ResumableFailure : AgreedFailure {
 // Resumes the run if its folder has a checkpoint, and trains until the last step or a request to
 // stop. All ranks call this together, and only rank 0's summary has the times. Throws
 // AgreedFailure, whose message says which checkpoint is left.
-RunSummary run_training(ProcessGroup& group, PreparedRun& run, LoopOptions options,
+RunSummary run_training(ProcessGroup& group, PreparedRun& run, LoopOptions& options,
                         TrainingObserver& observer);
 
 }  // namespace stagecraft

@@ -23,7 +23,8 @@ class TrainCommand final : public Command {
 
   void run(ProcessGroup& group) override {
     const bool speaks = group.rank() == 0;
-    LoopOptions loop{.watchdog = std::make_unique<Watchdog>(group, options_.timeout)};
+    LoopOptions& loop = options_.loop;
+    loop.watchdog = std::make_unique<Watchdog>(group, options_.timeout);
     // mpirun does not pass the environment on to other hosts, so rank 0's folder counts.
     const std::string out = options_.out = group.broadcast(options_.out_or_default(), 0);
     const std::optional<SavedRun> saved = out.empty() ? std::nullopt : find_saved_run(group, out);
@@ -35,7 +36,7 @@ class TrainCommand final : public Command {
                           : options_.description_for(options_.model.resolve());
       endurance = options_.memory.ssd_endurance();
       costs = options_.costs();
-      options_.configure(loop);
+      options_.complete_loop();
     });
     if (!out.empty() && !options_.dry_run) loop.folder = std::make_unique<RunFolder>(group, out);
     group.agree([&] {
@@ -53,7 +54,7 @@ class TrainCommand final : public Command {
       return flags_to_store(stored_words(*options_.declared), run, folder, saved);
     };
     try {
-      if (!options_.dry_run) summary_ = run_training(group, run, std::move(loop), printer);
+      if (!options_.dry_run) summary_ = run_training(group, run, loop, printer);
     } catch (const ResumableFailure& failure) {
       throw AgreedFailure(fmt::format("{}, and {}", failure.what(), how_to_resume(failure.folder)),
                           failure.bad_input());

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <stdexcept>
+#include <utility>
 
 #include "launch/flags/data_flags.h"
 #include "scheduler/schedules.h"
@@ -20,69 +21,49 @@ void require_below_one(const char* flag, double value) {
 }  // namespace
 
 void TrainOptions::declare(Flags& flags) {
+  const auto stored = [&](const char* name, Flags::Target target, std::string help) -> auto& {
+    return flags.add(name, target, std::move(help)).stored();
+  };
   declared = &flags;
   model.declare(flags);
 
   flags.section("Data");
-  flags
-      .add("--data", &run.data.paths,
-           "text, JSONL or token files, patterns for them, or `synthetic`")
-      .stored();
-  flags.add("--text-field", &run.data.text_field, "the field of a JSONL record that has its text")
-      .stored();
+  stored("--data", &run.data.paths,
+         "text, JSONL or token files, patterns for them, or `synthetic`");
+  stored("--text-field", &run.data.text_field, "the field of a JSONL record that has its text");
   declare_token_type(flags, &run.data.token_type).stored();
-  flags.add("--no-shuffle", &no_shuffle, "take the samples in the data's order").stored();
-  flags.add("--val-data", &run.data.validation_paths, "data for the validation loss").stored();
-  flags
-      .add("--val-fraction", &run.data.validation_fraction,
-           "the share of --data to hold out for validation")
-      .at_least(0)
-      .stored();
-  flags
-      .add("--val-every", &run.data.validate_every,
-           "steps between validations; the last step has one too")
+  stored("--no-shuffle", &no_shuffle, "take the samples in the data's order");
+  stored("--val-data", &run.data.validation_paths, "data for the validation loss");
+  stored("--val-fraction", &run.data.validation_fraction,
+         "the share of --data to hold out for validation")
+      .at_least(0);
+  stored("--val-every", &run.data.validate_every,
+         "steps between validations; the last step has one too")
+      .at_least(1);
+  stored("--val-batches", &run.data.validation_batches,
+         "validate on at most this many steps' worth of samples")
       .at_least(1)
-      .stored();
-  flags
-      .add("--val-batches", &run.data.validation_batches,
-           "validate on at most this many steps' worth of samples")
-      .at_least(1)
-      .at_most(1e6)
-      .stored();
-  flags.add("--seed", &run.seed, "seeds the initial weights, the shuffle and synthetic data")
-      .stored();
+      .at_most(1e6);
+  stored("--seed", &run.seed, "seeds the initial weights, the shuffle and synthetic data");
 
   flags.section("Pipeline");
-  flags
-      .add("--schedule", &run.schedule.name,
-           fmt::format("auto, a CSV table, or one of {}; by default the fastest in 1f1b's memory",
-                       fmt::join(schedule_names(), ", ")))
-      .stored();
-  flags
-      .add("--global-batch", &run.batch.global_batch,
-           "samples in a step, over all replicas; sets --microbatches")
+  stored("--schedule", &run.schedule.name,
+         fmt::format("auto, a CSV table, or one of {}; by default the fastest in 1f1b's memory",
+                     fmt::join(schedule_names(), ", ")));
+  stored("--global-batch", &run.batch.global_batch,
+         "samples in a step, over all replicas; sets --microbatches")
       .at_least(1)
-      .at_most(1 << 24)
-      .stored();
-  flags
-      .add("--microbatches", &run.batch.microbatches,
-           "microbatches in a pipeline's step; by default 8 on a CPU, and 8 to 64 on a GPU")
+      .at_most(1 << 24);
+  stored("--microbatches", &run.batch.microbatches,
+         "microbatches in a pipeline's step; by default 8 on a CPU, and 8 to 64 on a GPU")
       .at_least(1)
-      .at_most(1 << 24)
-      .stored();
-  flags
-      .add("--chunks", &run.schedule.chunks,
-           "stages on a rank, where the schedule leaves that open")
-      .at_least(1)
-      .stored();
-  flags.add("--replicas", &run.mesh.replicas, "data-parallel copies of the pipeline")
-      .at_least(1)
-      .stored();
-  flags
-      .add("--split", &run.schedule.blocks,
-           "layers on each stage, such as 3,4,3.5,1.5; by default balanced by cost")
-      .at_least(0)
-      .stored();
+      .at_most(1 << 24);
+  stored("--chunks", &run.schedule.chunks, "stages on a rank, where the schedule leaves that open")
+      .at_least(1);
+  stored("--replicas", &run.mesh.replicas, "data-parallel copies of the pipeline").at_least(1);
+  stored("--split", &run.schedule.blocks,
+         "layers on each stage, such as 3,4,3.5,1.5; by default balanced by cost")
+      .at_least(0);
   flags
       .add("--balance", &balance,
            "split by costs measured at start-up, or estimated from the shape")
@@ -100,45 +81,29 @@ void TrainOptions::declare(Flags& flags) {
   memory.declare(flags);
 
   flags.section("Optimizer");
-  flags
-      .add("--steps", &run.optimizer.steps, "the run's total steps, those before a resume included")
-      .at_least(1)
-      .stored();
-  flags.add("--lr", &lr, "peak learning rate; by default the preset's").at_least(0).stored();
-  flags
-      .add("--warmup", &run.optimizer.learning_rate.warmup,
-           "steps over which the learning rate rises")
-      .at_least(0)
-      .stored();
-  flags.add("--lr-schedule", &lr_schedule, "the learning rate after the warm-up")
-      .one_of({"constant", "cosine"})
-      .stored();
-  flags
-      .add("--min-lr", &min_lr,
-           "the learning rate at the end of the cosine; by default a tenth of --lr")
-      .at_least(0)
-      .stored();
-  flags.add("--beta1", &run.optimizer.adamw.beta1, "decay of AdamW's first moment")
-      .at_least(0)
-      .stored();
-  flags.add("--beta2", &run.optimizer.adamw.beta2, "decay of AdamW's second moment")
-      .at_least(0)
-      .stored();
+  stored("--steps", &run.optimizer.steps, "the run's total steps, those before a resume included")
+      .at_least(1);
+  stored("--lr", &lr, "peak learning rate; by default the preset's").at_least(0);
+  stored("--warmup", &run.optimizer.learning_rate.warmup,
+         "steps over which the learning rate rises")
+      .at_least(0);
+  stored("--lr-schedule", &lr_schedule, "the learning rate after the warm-up")
+      .one_of({"constant", "cosine"});
+  stored("--min-lr", &min_lr,
+         "the learning rate at the end of the cosine; by default a tenth of --lr")
+      .at_least(0);
+  stored("--beta1", &run.optimizer.adamw.beta1, "decay of AdamW's first moment").at_least(0);
+  stored("--beta2", &run.optimizer.adamw.beta2, "decay of AdamW's second moment").at_least(0);
   // With an epsilon of 0, a weight that has had no gradient would be divided by zero.
-  flags.add("--eps", &run.optimizer.adamw.epsilon, "AdamW's epsilon").at_least(1e-30).stored();
-  flags
-      .add("--weight-decay", &run.optimizer.adamw.weight_decay,
-           "applies to matrices, and not to norms or biases")
-      .at_least(0)
-      .stored();
-  flags.add("--clip", &run.optimizer.adamw.max_norm, "the largest gradient norm; 0 is off")
-      .at_least(0)
-      .stored();
-  flags
-      .add("--optimizer-sync", &optimizer_sync,
-           "post-validate starts the next step before the gradient norm is known")
-      .one_of({"barrier", "post-validate"})
-      .stored();
+  stored("--eps", &run.optimizer.adamw.epsilon, "AdamW's epsilon").at_least(1e-30);
+  stored("--weight-decay", &run.optimizer.adamw.weight_decay,
+         "applies to matrices, and not to norms or biases")
+      .at_least(0);
+  stored("--clip", &run.optimizer.adamw.max_norm, "the largest gradient norm; 0 is off")
+      .at_least(0);
+  stored("--optimizer-sync", &optimizer_sync,
+         "post-validate starts the next step before the gradient norm is known")
+      .one_of({"barrier", "post-validate"});
 
   flags.section("Checkpoints");
   flags
@@ -146,38 +111,33 @@ void TrainOptions::declare(Flags& flags) {
            "a folder to save in and resume from; by default a new one in ./stagecraft-runs")
       .writes(FileKind::run);
   flags.add("--no-save", &no_save, "save nothing; the default for synthetic data without --out");
-  flags
-      .add("--save-every", &saving.every_steps,
-           "steps between checkpoints; the last step has one too")
-      .at_least(1)
-      .stored();
-  flags
-      .add("--save-minutes", &saving.every_minutes,
-           "also save after this long without a checkpoint; 0 is off")
-      .at_least(0)
-      .stored();
-  flags
-      .add("--keep", &saving.keep,
-           "how many of the newest checkpoints stay, besides the last healthy one")
-      .at_least(1)
-      .stored();
-  flags.add("--stop-after", &saving.stop_after, "save after this step, and exit with 75")
+  stored("--save-every", &loop.saving.every_steps,
+         "steps between checkpoints; the last step has one too")
       .at_least(1);
-  flags.add("--time-limit", &saving.time_limit, "seconds after which to save and exit with 75")
+  stored("--save-minutes", &loop.saving.every_minutes,
+         "also save after this long without a checkpoint; 0 is off")
+      .at_least(0);
+  stored("--keep", &loop.saving.keep,
+         "how many of the newest checkpoints stay, besides the last healthy one")
+      .at_least(1);
+  flags.add("--stop-after", &loop.saving.stop_after, "save after this step, and exit with 75")
+      .at_least(1);
+  flags.add("--time-limit", &loop.saving.time_limit, "seconds after which to save and exit with 75")
       .at_least(0);
 
   device.declare(flags);
   flags.add("--timeout", &timeout, "seconds for which a rank may make no progress").at_least(1);
 
   flags.section("Output");
-  flags.add("--metrics", &metrics_path, "a file that gets a JSON line for each step")
-      .writes(FileKind::metrics)
-      .stored();
+  stored("--metrics", &loop.metrics_path, "a file that gets a JSON line for each step")
+      .writes(FileKind::metrics);
   flags
       .add("--trace", &trace_path,
            "a Perfetto trace of the last steps, or a picture of the last if it ends in .svg")
       .writes({{FileKind::picture, ".svg"}, {FileKind::trace, ""}});
-  flags.add("--trace-steps", &trace_steps, "how many steps the trace and the closing report cover")
+  flags
+      .add("--trace-steps", &loop.traced_steps,
+           "how many steps the trace and the closing report cover")
       .at_least(1)
       .at_most(1000);
   flags.add("--log-every", &log_every, "steps between printed lines").at_least(1);
@@ -242,7 +202,8 @@ CostSource TrainOptions::costs() const {
   return balance == "measured" ? Measure::yes : Measure::no;
 }
 
-void TrainOptions::configure(LoopOptions& loop) const {
+void TrainOptions::complete_loop() {
+  const SavePolicy& saving = loop.saving;
   if (no_save && !out.empty()) {
     throw std::invalid_argument(fmt::format(
         "--out is '{}' and --no-save is given too, but they contradict each other; leave one out",
@@ -257,9 +218,6 @@ void TrainOptions::configure(LoopOptions& loop) const {
         saving.stop_after ? "--stop-after" : "--time-limit",
         no_save ? ", in place of --no-save" : ""));
   }
-  loop.saving = saving;
-  loop.metrics_path = metrics_path;
-  loop.traced_steps = trace_steps;
   loop.timed = trace_path.empty() ? Timed::compute_stream : Timed::all_streams;
 }
 

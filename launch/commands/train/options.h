@@ -11,10 +11,11 @@
 
 namespace stagecraft {
 
-// The flags of `stagecraft train`. Most are bound straight to the run's description, and the rest
-// are words that `description_for` turns into its remaining parts.
+// The flags of `stagecraft train`. Most are bound straight to `run` and `loop`. The rest are words
+// from which the functions below derive the remaining parts of those two.
 struct TrainOptions {
   RunDescription run{.data = {.paths = {}}};
+  LoopOptions loop;
   ModelFlags model;
   DeviceFlags device;
   MemoryFlags memory;
@@ -28,11 +29,8 @@ struct TrainOptions {
 
   std::string out;
   bool no_save = false;
-  SavePolicy saving;
   double timeout = 600;
-  std::string metrics_path;
   std::string trace_path;
-  int trace_steps = 5;
   std::int64_t log_every = 1;
   bool json = false;
   bool dry_run = false;
@@ -47,7 +45,7 @@ struct TrainOptions {
   RunDescription description_for(const ModelChoice& choice) const;
   OptimizerDescription optimizer_for(const ModelChoice& choice) const;
   CostSource costs() const;
-  void configure(LoopOptions& loop) const;
+  void complete_loop();
 };
 
 }  // namespace stagecraft

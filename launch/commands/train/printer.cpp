@@ -170,14 +170,8 @@ void TrainingPrinter::on_notice(const char* label, const std::string& text) {
   std::fprintf(stderr, "%s: %s\n", label, text.c_str());
 }
 
-void TrainingPrinter::on_resume(const std::string& checkpoint, bool is_complete) {
-  say(is_complete ? fmt::format("'{}' has all {} steps; raise --steps to go on\n", checkpoint,
-                                run_.description().optimizer.steps)
-                  : fmt::format("resuming from '{}'\n", checkpoint));
-}
-
 void TrainingPrinter::on_saving(const std::string& folder) {
-  const SavePolicy& policy = options_.saving;
+  const SavePolicy& policy = options_.loop.saving;
   const std::string touch = "touch " + shell_word(std::filesystem::path(folder) / "STOP");
   say(fmt::format(
       "saving in '{}' every {} steps{}, and at the end\nto save and stop, {}\n", folder,
@@ -206,10 +200,6 @@ void TrainingPrinter::on_step(const StepRecord& record, const RunSummary& so_far
   if (record.validation_loss) line += fmt::format("  val loss {:.4f}", *record.validation_loss);
   if (record.skipped()) line += "  SKIPPED: the gradient is not finite";
   say(line + '\n');
-}
-
-void TrainingPrinter::on_switch(double speedup) {
-  say(fmt::format("switching to a table that simulates {:.1f}% faster\n", 100 * (speedup - 1)));
 }
 
 // A launcher that restarts stopped runs names a file, whose existence tells it not to.

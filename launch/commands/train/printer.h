@@ -21,10 +21,9 @@ class TrainingPrinter final : public TrainingObserver {
   void print_heading(double ssd_endurance) const;
 
   void on_notice(const char* label, const std::string& text) override;
-  void on_resume(const std::string& checkpoint, bool is_complete) override;
+  void on_news(const std::string& text) override { say(text + '\n'); }
   void on_saving(const std::string& folder) override;
   void on_step(const StepRecord& record, const RunSummary& so_far) override;
-  void on_switch(double speedup) override;
   void on_stop(const Stop& stop) override;
   void check() override;
   void on_finish(const RunSummary& summary) override;

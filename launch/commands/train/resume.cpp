@@ -66,8 +66,8 @@ RunDescription inherit(TrainOptions& options, const SavedRun& saved, int ranks) 
     given[flag.name] = words_of(flag);
   }
   set_flags(options, inherited_flags(saved, given, ranks), saved);
-  if (!given.contains("--metrics") && !options.metrics_path.empty())
-    options.metrics_path = saved.folder / options.metrics_path;
+  if (!given.contains("--metrics") && !options.loop.metrics_path.empty())
+    options.loop.metrics_path = saved.folder / options.loop.metrics_path;
   RunDescription description =
       options.description_for(options.model.resolve(saved, given.contains("--model")));
   if (saved.batch.samples > 0) description.batch.resumed = saved.batch;

@@ -16,6 +16,9 @@
 namespace stagecraft::test {
 namespace {
 
+using testing::HasSubstr;
+using testing::StartsWith;
+
 class Training : public PipelineTest {
  protected:
   static RunDescription describe(std::int64_t steps) {
@@ -36,27 +39,24 @@ class Training : public PipelineTest {
   RunSummary run_in(const char* name, TrainingObserver& observer, const SavePolicy& saving = {}) {
     const std::string path = world().broadcast(folder_.path() / name, 0);
     PreparedRun run(world(), *compute_, describe(5), Measure::no);
-    return run_training(world(), run,
-                        {.watchdog = std::make_unique<Watchdog>(world(), 600),
-                         .folder = std::make_unique<RunFolder>(world(), path),
-                         .saving = saving},
-                        observer);
+    LoopOptions options{.watchdog = std::make_unique<Watchdog>(world(), 600),
+                        .folder = std::make_unique<RunFolder>(world(), path),
+                        .saving = saving};
+    return run_training(world(), run, options, observer);
   }
 
   TempDirectory folder_;
 };
 
 struct Recorder : TrainingObserver {
-  void on_resume(const std::string& /*checkpoint*/, bool is_complete) override {
-    resumes.push_back(is_complete);
-  }
+  void on_news(const std::string& text) override { news.push_back(text); }
   void on_step(const StepRecord& record, const RunSummary& /*so_far*/) override {
     losses.push_back(record.loss);
     if (record.step == failing_step) throw std::runtime_error("the log is full");
   }
 
   std::int64_t failing_step = 0;
-  std::vector<bool> resumes;
+  std::vector<std::string> news;
   std::vector<double> losses;
 };
 
@@ -70,9 +70,9 @@ TEST_P(Training, TheLoopStopsAndResumesWithTheLossesOfAnUnbrokenRun) {
   EXPECT_EQ(first.steps_taken, 2);
   // The observer's failure is raised beside the next step, and that step is saved.
   pieced.failing_step = 3;
-  EXPECT_THAT([&] { run_in("pieced", pieced); },
-              testing::ThrowsMessage<ResumableFailure>(
-                  testing::HasSubstr("the log is full. Step 4 is saved")));
+  EXPECT_THAT(
+      [&] { run_in("pieced", pieced); },
+      testing::ThrowsMessage<ResumableFailure>(HasSubstr("the log is full. Step 4 is saved")));
   const RunSummary last = run_in("pieced", pieced);
   EXPECT_FALSE(last.stop);
   EXPECT_EQ(last.steps_taken, 1);
@@ -83,7 +83,8 @@ TEST_P(Training, TheLoopStopsAndResumesWithTheLossesOfAnUnbrokenRun) {
   ASSERT_EQ(whole.losses.size(), 5);
   whole.losses.erase(whole.losses.begin() + 3);  // the failed observer did not hear of step 4
   EXPECT_EQ(pieced.losses, whole.losses);
-  EXPECT_THAT(pieced.resumes, testing::ElementsAre(false, false, true));
+  EXPECT_THAT(pieced.news, testing::ElementsAre(StartsWith("resuming"), StartsWith("resuming"),
+                                                HasSubstr("has all 5 steps")));
   EXPECT_EQ(saved_steps(last.folder).at(0), 5);
 }
 
@@ -127,7 +128,7 @@ TEST_P(Training, AllRanksSkipAStepThatIsNotFiniteAndStopAfterTen) {
   for (int step = 0; step < 10; ++step) EXPECT_TRUE(trainer.step().skipped());
   EXPECT_TRUE(same_bits(download(stream, group.second_moment), moments));
   EXPECT_THAT([&] { trainer.step(); },
-              testing::ThrowsMessage<AgreedFailure>(testing::HasSubstr("10 steps in a row")));
+              testing::ThrowsMessage<AgreedFailure>(HasSubstr("10 steps in a row")));
 }
 
 TEST_P(Training, TheAccountOfMemoryIsWhatTheRunAllocates) {
