@@ -17,11 +17,11 @@ Scorer::Scorer(const RunDescription& description, const SavedModel& saved, RealM
     : machine_(machine), watchdog_(watchdog), notices_(saved.notices) {
   ProcessGroup& group = machine.group();
   watchdog.enter("loading data");
-  Corpus corpus;
+  std::optional<Corpus> opened;
   const RunShape shape = shape_run(description, machine, [&] {
-    corpus = open_corpus(description, saved);
-    return corpus.size();
+    return opened.emplace(open_corpus(description, saved)).size();
   });
+  const Corpus& corpus = opened.value();
   std::unique_ptr<WeightSource> weights;
   group.agree([&] {
     weights = open_saved_weights(saved.folder, *shape.model);
