@@ -3,33 +3,15 @@ find_package(tomlplusplus REQUIRED)
 
 stagecraft_library(launch
   commands/bench/command.cpp
-  commands/bench/compare.cpp
-  commands/bench/environment.cpp
-  commands/bench/json.cpp
-  commands/bench/peaks.cpp
-  commands/bench/plot.cpp
   commands/bench/report.cpp
-  commands/bench/results.cpp
-  commands/bench/runner.cpp
-  commands/bench/sweep.cpp
-  commands/bench/workloads.cpp
   commands/compare/command.cpp
-  commands/compare/cost_source.cpp
-  commands/compare/entry.cpp
-  commands/compare/measure.cpp
-  commands/compare/options.cpp
-  commands/compare/plot.cpp
-  commands/compare/records.cpp
-  commands/compare/text.cpp
+  commands/compare/report.cpp
   commands/curve.cpp
   commands/doctor.cpp
   commands/eval.cpp
   commands/export.cpp
   commands/generate.cpp
-  commands/plan/command.cpp
-  commands/plan/effort.cpp
-  commands/plan/frontier.cpp
-  commands/plan/subject.cpp
+  commands/plan.cpp
   commands/profile.cpp
   commands/schedule.cpp
   commands/sizing.cpp
@@ -44,7 +26,6 @@ stagecraft_library(launch
   commands/train/time_report.cpp
   commands/zero_bubble.cpp
   flags/config_file.cpp
-  flags/cost_flags.cpp
   flags/flag_values.cpp
   flags/flags.cpp
   flags/memory_flags.cpp
@@ -66,7 +47,7 @@ set_source_files_properties(flags/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(stagecraft_main OBJECT main.cpp)
 target_link_libraries(stagecraft_main PUBLIC stagecraft_launch)
-set_source_files_properties(main.cpp commands/bench/environment.cpp PROPERTIES
+set_source_files_properties(main.cpp PROPERTIES
                             COMPILE_DEFINITIONS STAGECRAFT_VERSION="${PROJECT_VERSION}")
 
 add_executable(stagecraft)

@@ -50,6 +50,20 @@ stagecraft_library(runtime
   inference/generator.cpp
   inference/sampler.cpp
   inference/scorer.cpp
+  measure/benchmark/diff.cpp
+  measure/benchmark/json.cpp
+  measure/benchmark/plot.cpp
+  measure/benchmark/results.cpp
+  measure/benchmark/runner.cpp
+  measure/benchmark/sweep.cpp
+  measure/compare/entry.cpp
+  measure/compare/plot.cpp
+  measure/compare/records.cpp
+  measure/compare/sweep.cpp
+  measure/cost_source.cpp
+  measure/curve.cpp
+  measure/environment.cpp
+  measure/timed_steps.cpp
   offload/disk_queue.cpp
   offload/drive.cpp
   offload/tiers.cpp
@@ -68,6 +82,9 @@ stagecraft_library(runtime
   planning/default_schedule.cpp
   planning/estimates.cpp
   planning/layout.cpp
+  planning/offline/frontier.cpp
+  planning/offline/problems.cpp
+  planning/offline/search.cpp
   planning/replanner.cpp
   planning/workload.cpp
   profile/files.cpp
@@ -90,6 +107,8 @@ target_link_libraries(stagecraft_runtime
   PUBLIC stagecraft_planner stagecraft_scheduler stagecraft_comm stagecraft_model stagecraft_tokenizer
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::HWLOC ${XXHASH_LIBRARY})
 target_include_directories(stagecraft_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(measure/environment.cpp PROPERTIES
+                            COMPILE_DEFINITIONS STAGECRAFT_VERSION="${PROJECT_VERSION}")
 
 # Some builds of xxHash can choose AVX2 at run time, which gives the same sums two or three times as
 # fast. This header turns the plain calls into those.

@@ -2,6 +2,7 @@ stagecraft_library(scheduler
   costs.cpp
   evaluate.cpp
   formulas.cpp
+  listed_costs.cpp
   published_bubbles.cpp
   schedules.cpp
   table.cpp

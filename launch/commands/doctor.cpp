@@ -3,10 +3,10 @@
 
 #include "comm/gather.h"
 #include "launch/command.h"
-#include "launch/commands/bench/environment.h"
 #include "launch/flags/device_flags.h"
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/measure/environment.h"
 #include "runtime/placement/cores.h"
 #include "runtime/placement/traps.h"
 #include "runtime/units.h"
@@ -67,7 +67,7 @@ class DoctorCommand final : public Command {
     ComputeRequest request = device_.resolve();
     request.sharing = GpuSharing::shared;  // to be warned of, not refused
     const Compute compute = open_compute(group, request);
-    const throughput::Environment environment = throughput::survey_environment(group, compute);
+    const Environment environment = survey_environment(group, compute);
     const std::vector<RankSite> sites = survey_sites(group, compute);
     if (group.rank() != 0) return;
 

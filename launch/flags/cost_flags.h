@@ -1,31 +1,25 @@
 #pragma once
 
-#include <vector>
-
 #include "launch/flags/flags.h"
-#include "scheduler/costs.h"
+#include "scheduler/listed_costs.h"
 
 namespace stagecraft {
 
-// The flags that give the evaluator's costs directly, once or for each stage.
-class CostFlags {
- public:
-  void declare(Flags& flags);
-
-  // A set that is given once is the mean stage's, and the shares scale it. Throws
-  // std::invalid_argument.
-  Costs resolve(const std::vector<double>& shares) const;
-  // For how many stages the longest list has sets.
-  int stages_listed() const;
-  int ranks_per_channel() const { return ranks_per_channel_; }
-  bool gives_stage_costs() const;
-
- private:
-  std::vector<double> times_ = {1, 1, 1};
-  double latency_ = 0;
-  std::vector<double> memory_ = {1, 1};
-  std::vector<double> offload_times_;
-  int ranks_per_channel_ = 1;
+// The flags that give the stages' costs as numbers, for `schedule` and `plan`.
+struct CostFlags : ListedCosts {
+  void declare(Flags& flags) {
+    flags.section("Costs of one microbatch on a stage (one set for all stages, or a set for each)");
+    flags.add("--time", &times, "F,B,W: the times of the forward, input gradient and weight gradient")
+        .at_least(0);
+    flags.add("--latency", &latency, "the time of a hop between ranks, in the unit of --time")
+        .at_least(0);
+    flags.add("--memory", &memory, "X,Y: X is held from F to the end of B, and Y from then to the end of W")
+        .at_least(0);
+    flags.add("--offload-time", &offload_times, "the time to offload or to reload all of X")
+        .at_least(0);
+    flags.add("--ranks-per-channel", &ranks_per_channel, "how many neighbouring ranks share an offload channel")
+        .at_least(1);
+  }
 };
 
 }  // namespace stagecraft

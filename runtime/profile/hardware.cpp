@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <stdexcept>
 
@@ -12,12 +13,30 @@
 namespace stagecraft {
 namespace {
 
-// What one of NCCL's thread blocks moves, as NCCL itself reckons: it gives two to each NVLink of
-// 20 GB/s (graph/topo.h), and one to each 14 GB/s of a network port (graph/paths.cc).
+// The dense bf16 FLOP/s of each card, by the name that CUDA gives it. These are NVIDIA's figures, as
+// llm.c (llmc/mfu.h) and torchtitan (tools/utils.py) quote them. NVIDIA's data sheets lead with
+// twice as much, which holds only for 2:4 sparse weights.
+constexpr auto kDensePeaks = std::to_array<std::pair<std::string_view, double>>({
+    {"NVIDIA A100-SXM4-40GB", 312e12},
+    {"NVIDIA A100-SXM4-80GB", 312e12},
+    {"NVIDIA A100-PCIE-40GB", 312e12},
+    {"NVIDIA A100 80GB PCIe", 312e12},
+    {"NVIDIA RTX A6000", 154.85e12},
+    {"NVIDIA L40S", 362e12},
+    {"NVIDIA H100 80GB HBM3", 989.4e12},  // SXM
+    {"NVIDIA H100 NVL", 835e12},
+    {"NVIDIA H100 PCIe", 756e12},
+    {"NVIDIA H200", 989.4e12},  // SXM
+    {"NVIDIA B200", 2250e12},
+});
+
+// The bytes/s that one of NCCL's thread blocks moves, by NCCL's own model. NCCL gives two thread
+// blocks to each NVLink of 20 GB/s (graph/topo.h), and one to each 14 GB/s of a network port
+// (graph/paths.cc).
 constexpr double kNvlinkBlockRate = 10e9;
 constexpr double kNetworkBlockRate = 14e9;
 
-// A rank's port carries no more than the blocks of a reduction can move.
+// A rank's port carries no more than the thread blocks of a reduction can move.
 Connection nccl_connection(double latency, double port_bandwidth, double block_rate) {
   constexpr double kLinkEfficiency = 0.8;
   return {.latency = latency,
@@ -27,10 +46,10 @@ Connection nccl_connection(double latency, double port_bandwidth, double block_r
 
 // Eight SXM cards a node, joined by NVLink, with one InfiniBand port each. The efficiencies and
 // latencies are assumptions; docs/evaluation.md has the sources of the rest.
-Hardware dgx(const char* name, double bf16_flops, double fp32_flops, double flop_efficiency,
+Hardware dgx(const char* name, const char* card, double fp32_flops, double flop_efficiency,
              double memory_bytes, double memory_bandwidth, double nvlink, double infiniband) {
   return {.name = name,
-          .bf16_flops = bf16_flops,
+          .bf16_flops = dense_peak_flops(card, DType::bf16).value(),
           .fp32_flops = fp32_flops,
           .flop_efficiency = flop_efficiency,
           .memory_bytes = memory_bytes,
@@ -44,9 +63,9 @@ Hardware dgx(const char* name, double bf16_flops, double fp32_flops, double flop
 
 std::vector<Hardware> presets() {
   constexpr double kGiB = 1 << 30;
-  return {dgx("a100", 312e12, 19.5e12, 0.75, 80 * kGiB, 2.039e12, 300e9, 25e9),
-          dgx("h100", 989.4e12, 66.9e12, 0.65, 80 * kGiB, 3.35e12, 450e9, 50e9),
-          dgx("h200", 989.4e12, 66.9e12, 0.65, 141e9, 4.8e12, 450e9, 50e9),
+  return {dgx("a100", "NVIDIA A100-SXM4-80GB", 19.5e12, 0.75, 80 * kGiB, 2.039e12, 300e9, 25e9),
+          dgx("h100", "NVIDIA H100 80GB HBM3", 66.9e12, 0.65, 80 * kGiB, 3.35e12, 450e9, 50e9),
+          dgx("h200", "NVIDIA H200", 66.9e12, 0.65, 141e9, 4.8e12, 450e9, 50e9),
           // The middle of the grid in "A Tabular Schedule Abstraction" (arXiv 2605.24006).
           {.name = "tabular-paper",
            .bf16_flops = 1e15,
@@ -58,6 +77,13 @@ std::vector<Hardware> presets() {
 }
 
 }  // namespace
+
+std::optional<double> dense_peak_flops(std::string_view device_name, DType dtype) {
+  for (const auto& [name, flops] : kDensePeaks) {
+    if (name == device_name && dtype == DType::bf16) return flops;
+  }
+  return std::nullopt;
+}
 
 std::vector<std::string> hardware_names() {
   std::vector<std::string> names;

@@ -13,15 +13,16 @@ class StepHistory {
  public:
   explicit StepHistory(std::size_t capacity) : steps_(capacity) {}
 
-  // After a step. The very first, which touches memory for the first time, gives way to the second.
+  // Call this after each step. The first step is slowed by page faults, so `gather` leaves it out
+  // once there is a second.
   void record(Stopwatch& stopwatch);
 
-  // Every rank's steps, oldest first, on rank 0's clock. All ranks call this together, after as
-  // many steps; only rank 0 gets the result.
+  // Every rank's steps, oldest first, on rank 0's clock. All ranks call this together, after the
+  // same number of steps. Only rank 0 gets the result.
   std::vector<StepSpans> gather(ProcessGroup& group) const;
 
  private:
-  std::vector<std::vector<Span>> steps_;  // a ring
+  std::vector<std::vector<Span>> steps_;  // a ring buffer
   std::size_t recorded_ = 0;
 };
 

@@ -8,12 +8,12 @@
 #include "launch/text_table.h"
 #include "runtime/units.h"
 
-namespace stagecraft::throughput {
+namespace stagecraft::benchmark {
 namespace {
 
 using Cells = std::vector<std::string>;
 
-// A rank this far behind the fastest is named, since all the others will wait for it.
+// A rank below this share of the fastest rank's rate is named, since the others will wait for it.
 constexpr double kSlowRank = 0.85;
 
 std::string percent(std::optional<double> share) {
@@ -33,46 +33,31 @@ std::string banner(bool emulated) {
   return emulated ? fmt::format("{}\n\n", kEmulatedWarning) : "";
 }
 
-// A line for each case, which may end in a remark that is too long for a column.
-class CaseTable {
- public:
-  explicit CaseTable(const Cells& headings) {
-    add({"workload", "schedule", "ranks", "microbatches"}, headings, "");
-  }
-
-  void add(const Case& what, const Cells& figures, const std::string& remark) {
-    add({what.workload, what.layout_name(), std::to_string(what.ranks),
-         fmt::format("{} x {}", what.microbatches, what.microbatch_size)},
-        figures, remark);
-  }
-
-  std::string text() const {
-    std::istringstream lines(text_table(rows_, 2));
-    std::string text;
-    for (const std::string& remark : remarks_) {
-      std::string line;
-      std::getline(lines, line);
-      text += fmt::format("{}{}{}\n", line, remark.empty() ? "" : "  ", remark);
-    }
-    return text;
-  }
-
- private:
-  void add(std::initializer_list<std::string> key, const Cells& figures, std::string remark) {
-    Cells& row = rows_.emplace_back(key);
-    row.insert(row.end(), figures.begin(), figures.end());
-    for (std::string& cell : row) std::ranges::replace(cell, '\n', ' ');  // `text` counts lines
-    remarks_.push_back(std::move(remark));
-  }
-
-  std::vector<Cells> rows_;
-  Cells remarks_;
+struct CaseLine {
+  Case what;
+  Cells figures;
+  std::string remark;  // follows the line's last cell, since it is too long for a column
 };
 
-std::string describe_environment(const Environment& environment) {
-  std::vector<Cells> rows;
-  for (const Fact& fact : facts_of(environment)) rows.push_back({fact.label, fact.text});
-  return text_table(rows, 2) + '\n';
+std::string case_table(Cells headings, const std::vector<CaseLine>& lines) {
+  headings.insert(headings.begin(), {"workload", "schedule", "ranks", "microbatches"});
+  std::vector<Cells> rows = {headings};
+  for (const auto& [what, figures, remark] : lines) {
+    Cells& row =
+        rows.emplace_back(Cells{what.workload, what.layout_name(), std::to_string(what.ranks),
+                                fmt::format("{} x {}", what.microbatches, what.microbatch_size)});
+    row.insert(row.end(), figures.begin(), figures.end());
+    for (std::string& cell : row) std::ranges::replace(cell, '\n', ' ');  // one line for each row
+  }
+  std::istringstream table(text_table(rows, 2));
+  std::string text;
+  std::getline(table, text);
+  for (const CaseLine& line : lines) {
+    std::string cells;
+    std::getline(table, cells);
+    text += fmt::format("\n{}{}{}", cells, line.remark.empty() ? "" : "  ", line.remark);
+  }
+  return text + '\n';
 }
 
 std::string describe_devices(const std::vector<DeviceRates>& devices) {
@@ -106,28 +91,16 @@ std::string describe_network(const Probes& probes) {
   return text + '\n';
 }
 
-std::string describe_cases(const Results& results) {
-  const Environment& environment = results.environment;
-  CaseTable table({"tokens/s", environment.device == "cuda" ? "per GPU" : "per rank", "step",
-                   "spread", "MFU", "of product", "bubble", "by span", "memory", "loss"});
-  for (const Row& row : results.rows) {
-    const std::optional<Figures> figures = figures_of(results, row);
-    if (!figures || !row.measured) {
-      table.add(row.what, {}, "not run: " + row.reason);
-      continue;
-    }
-    const Measurement& measured = *row.measured;
-    table.add(
-        row.what,
-        {format_count(figures->tokens_per_second),
-         format_count(figures->tokens_per_second_per_device),
-         format_seconds(figures->median_seconds), percent(figures->spread), percent(figures->mfu),
-         percent(figures->product_share), percent(measured.makespan_bubble),
-         percent(measured.span_bubble), format_bytes(std::ranges::max(measured.peak_bytes)),
-         fmt::format("{:.5f}", measured.loss)},
-        "");
-  }
-  return table.text() + '\n';
+CaseLine line_of(const Results& results, const Row& row) {
+  if (!row.measured) return {row.what, {}, "not run: " + row.reason};
+  const Measurement& measured = *row.measured;
+  const Throughput rates = *results.throughput(row);
+  return {row.what,
+          {format_count(rates.tokens_per_second), format_count(rates.tokens_per_second_per_device),
+           format_seconds(rates.median_seconds), percent(rates.spread), percent(rates.mfu),
+           percent(rates.product_share), percent(measured.makespan_bubble),
+           percent(measured.span_bubble), format_bytes(std::ranges::max(measured.peak_bytes)),
+           fmt::format("{:.5f}", measured.loss)}};
 }
 
 std::string describe_method(const Environment& environment) {
@@ -149,45 +122,49 @@ std::string describe_method(const Environment& environment) {
 }  // namespace
 
 std::string describe_results(const Results& results) {
-  const Probes& probes = results.probes;
-  return banner(results.environment.emulated) + describe_environment(results.environment) +
+  const auto& [environment, probes, rows] = results;
+  const Cells headings = {"tokens/s", environment.device == "cuda" ? "per GPU" : "per rank",
+                          "step",     "spread",
+                          "MFU",      "of product",
+                          "bubble",   "by span",
+                          "memory",   "loss"};
+  std::vector<CaseLine> lines;
+  lines.reserve(rows.size());
+  for (const Row& row : rows) lines.push_back(line_of(results, row));
+  return banner(environment.emulated) + text_table(environment.facts(), 2) + '\n' +
          (probes.devices.empty() ? "" : describe_devices(probes.devices)) +
-         (probes.links.empty() ? "" : describe_network(probes)) + describe_cases(results) +
-         describe_method(results.environment);
+         (probes.links.empty() ? "" : describe_network(probes)) + case_table(headings, lines) +
+         '\n' + describe_method(environment);
 }
 
-std::string describe_progress(const Results& results, const Row& row, std::size_t case_count) {
-  const std::optional<Figures> figures = figures_of(results, row);
-  std::string outcome = "not run: " + row.reason;
-  if (figures) {
-    outcome = results.environment.emulated ? "ran on an emulated GPU, whose times mean nothing"
-                                           : format_count(figures->tokens_per_second) + " tokens/s";
-  }
-  const Case& what = row.what;
+std::string describe_progress(const Results& results, std::size_t case_count) {
+  const auto [what, figures, remark] = line_of(results, results.rows.back());
   return fmt::format("[{}/{}] {}, {}, ranks {}, microbatches {}: {}\n", results.rows.size(),
                      case_count, what.workload, what.layout_name(), what.ranks, what.microbatches,
-                     outcome);
+                     figures.empty() ? remark
+                     : results.environment.emulated
+                         ? "ran on an emulated GPU, whose times mean nothing"
+                         : figures[0] + " tokens/s");
 }
 
-std::string describe_comparison(const Comparison& comparison) {
-  CaseTable table({"tokens/s before", "spread", "after", "spread", "ratio"});
-  for (const Comparison::Match& match : comparison.matches) {
-    table.add(match.what,
-              {format_count(match.before.tokens_per_second), percent(match.before.spread),
-               format_count(match.after.tokens_per_second), percent(match.after.spread),
-               fmt::format("{:.3f}", match.ratio)},
-              name_of(match.verdict));
+std::string describe_diff(const Diff& diff) {
+  std::vector<CaseLine> lines;
+  for (const Diff::Match& match : diff.matches) {
+    lines.push_back({match.what,
+                     {format_count(match.before.tokens_per_second), percent(match.before.spread),
+                      format_count(match.after.tokens_per_second), percent(match.after.spread),
+                      fmt::format("{:.3f}", match.ratio())},
+                     match.change()});
   }
-  for (const Comparison::Unmatched& each : comparison.unmatched) table.add(each.what, {}, each.why);
+  for (const auto& [what, why] : diff.unmatched) lines.push_back({what, {}, why});
 
   std::vector<Cells> rows;
-  for (const Comparison::Difference& difference : comparison.differences) {
-    rows.push_back({difference.label, "before", difference.before});
-    rows.push_back({"", "after", difference.after});
-  }
-  return banner(comparison.emulated) + table.text() +
+  for (const auto& [label, before, after] : diff.environment)
+    rows.insert(rows.end(), {{label, "before", before}, {"", "after", after}});
+  return banner(diff.emulated) +
+         case_table({"tokens/s before", "spread", "after", "spread", "ratio"}, lines) +
          (rows.empty() ? "\nThe environments are the same.\n"
                        : "\nThe environments differ:\n" + text_table(rows, 3));
 }
 
-}  // namespace stagecraft::throughput
+}  // namespace stagecraft::benchmark

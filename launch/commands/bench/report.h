@@ -2,15 +2,14 @@
 
 #include <string>
 
-#include "launch/commands/bench/compare.h"
-#include "launch/commands/bench/results.h"
+#include "runtime/measure/benchmark/diff.h"
 
-// Results as text for people.
-namespace stagecraft::throughput {
+// The text that `stagecraft bench` prints.
+namespace stagecraft::benchmark {
 
 std::string describe_results(const Results& results);
-// One line, for a case that has just ended.
-std::string describe_progress(const Results& results, const Row& row, std::size_t case_count);
-std::string describe_comparison(const Comparison& comparison);
+// One line about the last row, whose case has just ended.
+std::string describe_progress(const Results& results, std::size_t case_count);
+std::string describe_diff(const Diff& diff);
 
-}  // namespace stagecraft::throughput
+}  // namespace stagecraft::benchmark

@@ -1,202 +1,168 @@
 #include "launch/command.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <stdexcept>
 
-#include "launch/commands/compare/cost_source.h"
-#include "launch/commands/compare/measure.h"
-#include "launch/commands/compare/output.h"
+#include "launch/commands/compare/report.h"
+#include "launch/flags/device_flags.h"
+#include "launch/flags/model_flags.h"
 #include "launch/flags/output_flags.h"
 #include "launch/standard_output.h"
+#include "runtime/measure/compare/files.h"
+#include "runtime/measure/compare/sweep.h"
 #include "runtime/output/output_file.h"
 #include "scheduler/pictures/timeline_pictures.h"
+#include "scheduler/schedules.h"
 
-namespace stagecraft::compare {
+namespace stagecraft {
 namespace {
 
-// One run of the command. Every rank takes part, and rank 0 gathers the results.
-class Sweep {
- public:
-  // Checks all the input, and does not communicate. `compute` is null unless it is to measure.
-  Sweep(const Options& options, ProcessGroup& world, const Compute* compute)
-      : options_(options),
-        world_(world),
-        compute_(compute),
-        choice_(options.model.resolve()),
-        source_(options),
-        candidates_(options.candidates()),
-        settings_(
-            options.settings(candidates_,
-                             choice_.batch_on(compute != nullptr ? compute->device->info().kind
-                                                                 : source_.device_kind()),
-                             world.size(), source_.profiled_ranks())),
-        dtype_(compute != nullptr
-                   ? compute->dtype
-                   : options.device.resolve().dtype.value_or(source_.usual_dtype())) {}
+using compare::Comparer;
+using compare::Comparison;
 
-  void run() {
-    describe();
-    for (const Setting& setting : settings_) {
-      // Ranks that a shorter pipeline has no use for wait here for the next setting.
-      const bool member = world_.rank() < setting.ranks * setting.replicas;
-      ProcessGroup group = world_.split(member ? 0 : 1);
-      if (!member) continue;
-      for (const Candidate& candidate : candidates_) {
-        comparison_.entries.push_back(assess(candidate, setting, group));
-      }
-      if (world_.rank() == 0) print_latest_setting();
-    }
-    world_.agree([&] {
-      if (world_.rank() != 0) return;
-      if (has_results()) write_results();
-      if (failure_) throw std::runtime_error(*failure_);
-      if (!has_results()) throw std::invalid_argument(comparison_.entries.front().refusal);
+bool has_results(const Comparison& comparison) {
+  return std::ranges::any_of(comparison.entries, &std::string::empty, &compare::Entry::refusal);
+}
+
+class CompareCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.add("schedules", &sweep_.schedules,
+              fmt::format("CSV tables, or any of {}; by default all of those",
+                          fmt::join(schedule_names(), ", ")));
+    model_.declare(flags);
+
+    flags.section("Sweep (every combination of the lists)");
+    flags.add("--ranks", &sweep_.ranks, "ranks in a pipeline; by default the job's, the table's or the profile's, or 4")
+        .at_least(1)
+        .at_most(kMaxRanks);
+    flags.add("--microbatches", &sweep_.microbatches, "by default the table's, or as in `train`")
+        .at_least(1)
+        .at_most(1 << 24);
+    flags.add("--chunks", &sweep_.chunks, "stages on each rank, if the schedule allows a choice")
+        .at_least(1);
+    flags.add("--replicas", &sweep_.replicas, "data-parallel pipelines, each with its own samples")
+        .at_least(1)
+        .at_most(4096);
+    flags.add("--global-batch", &sweep_.global_batch,
+             "samples in a step; it sets --microbatches, or the microbatch size if that flag is given")
+        .at_least(1)
+        .at_most(1 << 24);
+    flags.add("--compute-speed", &sweep_.compute_speeds, "simulate devices this many times as fast")
+        .at_least(1e-6)
+        .at_most(1e6);
+    flags.add("--network-speed", &sweep_.network_speeds, "simulate links this many times as fast")
+        .at_least(1e-6)
+        .at_most(1e6);
+    flags.add("--grid", &sweep_.grid, "sweep each speed that is not given over 0.1,1,10");
+
+    flags.section("Costs");
+    flags.add("--hardware", &hardware_,
+              fmt::format("estimate the times for a hardware file, or for one of {}; by default h100",
+                          fmt::join(hardware_names(), ", ")));
+    flags.add("--profile", &profile_path_, "take the times from this file of `stagecraft profile`");
+    flags.add("--measure", &measure_,
+              "also run each schedule, under mpirun. Without --hardware or --profile, the layers "
+              "are profiled between the steps");
+    flags.add("--steps", &sweep_.steps, "steps that --measure times; it reports their median").at_least(1).at_most(10000);
+    device_.declare(flags);
+
+    flags.section("Output");
+    flags.add("--out", &out_paths_, "a .csv file for the figures, an .svg file for a plot, or both")
+        .writes({{FileKind::comparison, ".csv"}, {FileKind::picture, ".svg"}});
+    flags.add("--metric", &metric_, "what the plot shows").one_of(compare::metric_names());
+    flags.add("--timeline", &timeline_path_, "an SVG file for one schedule's simulated timeline")
+        .writes(FileKind::picture);
+    flags.add("--per-rank", &per_rank_, "print each rank's memory and time");
+    flags.add("--json", &json_, "print one JSON object");
+  }
+
+  bool collective() const override { return measure_; }
+
+  void run(ProcessGroup& world) override {
+    world.agree([&] { check(); });
+    std::optional<Compute> compute;
+    if (measure_) compute = open_compute(world, device_.resolve());
+    std::optional<Comparer> comparer;
+    world.agree([&] {
+      const ModelChoice model = model_.resolve();
+      comparer.emplace(sweep_, model, CostSource(hardware_, profile_path_, measure_),
+                       device_.resolve().dtype, world, compute ? &*compute : nullptr);
+      if (timeline_path_.empty() || comparer->entry_count() == 1) return;
+      throw std::invalid_argument(fmt::format(
+          "--timeline draws one step, but this compares {}; name one schedule, and sweep nothing",
+          comparer->entry_count()));
+    });
+    comparer->run([&] {
+      if (world.rank() == 0 && !json_) print_new_entries(*comparer);
+    });
+    world.agree([&] {
+      if (world.rank() != 0) return;
+      const Comparison& comparison = comparer->comparison();
+      if (has_results(comparison)) publish(comparison, comparer->timeline());
+      if (comparer->failure()) throw std::runtime_error(*comparer->failure());
+      if (!has_results(comparison)) throw std::invalid_argument(comparison.entries[0].refusal);
     });
   }
 
  private:
-  void describe() {
-    comparison_ = {.model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", choice_.name,
-                                        choice_.config.blocks, choice_.config.hidden, choice_.seq,
-                                        name_of(dtype_)),
-                   .seq = choice_.seq,
-                   .costs = source_.description(),
-                   .memory_bytes = source_.memory_bytes()};
-    if (compute_ != nullptr) {
-      comparison_.device = compute_->description;
-      comparison_.notes = compute_->notices;
+  void check() const {
+    if (!hardware_.empty() && !profile_path_.empty()) {
+      throw std::invalid_argument(fmt::format(
+          "--hardware is '{}' and --profile is '{}', but the costs have one source; leave one out",
+          hardware_, profile_path_));
     }
-    if (source_.profiled_ranks() == 1) {
-      comparison_.notes.emplace_back("the profile is of one rank, so links are simulated as free");
+    if (measure_ && (sweep_.grid || !sweep_.compute_speeds.empty() || !sweep_.network_speeds.empty())) {
+      throw std::invalid_argument(
+          "--measure runs at the machine's own speed, but --grid, --compute-speed or "
+          "--network-speed asks for another; leave one out");
     }
   }
 
-  Entry assess(const Candidate& candidate, const Setting& setting, ProcessGroup& group) {
-    Entry entry{.setting = setting, .schedule = candidate.schedule, .label = candidate.label()};
-    const Entry blank = entry;
-    const auto refused = [&](const std::exception& error) {
-      entry = blank;
-      entry.refusal = error.what();
-    };
-    try {
-      const Model model(choice_.config, {setting.microbatch_size, choice_.seq, dtype_});
-      const LayoutRequest request{.schedule = candidate.schedule,
-                                  .table = candidate.table,
-                                  .ranks = setting.ranks * setting.replicas,
-                                  .replicas = setting.replicas,
-                                  .microbatches = setting.microbatches,
-                                  .chunks = candidate.chunks};
-      const Timings timings = sped_up(source_.timings_for(model, group, compute_),
-                                      setting.compute_speed, setting.network_speed);
-      if (compute_ != nullptr) {
-        const PreparedRun job(group, *compute_,
-                              {.config = choice_.config,
-                               .microbatch_size = setting.microbatch_size,
-                               .seq = choice_.seq,
-                               .layout = request,
-                               .timings = timings});
-        run_and_predict(entry, candidate, job, group);
-      } else {
-        timeline_ = predict(entry, candidate, make_layout(model, request, timings), timings);
-      }
-    } catch (const std::invalid_argument& error) {
-      refused(error);
-    } catch (const AgreedFailure& error) {
-      refused(error);
-      if (!error.bad_input()) failure_ = fmt::format("{} failed: {}", entry.label, error.what());
-    }
-    return entry;
-  }
-
-  void run_and_predict(Entry& entry, const Candidate& candidate, const PreparedRun& job,
-                       ProcessGroup& group) {
-    const Measurement run = measure(group, job, options_.steps,
-                                    source_.is_live() ? Rehearse::between_steps : Rehearse::no);
-    if (group.rank() != 0) return;
-    entry.levels[kMeasured] = figures_of(run.summary, run.activations);
-    entry.measured_ranks = run.summary.ranks;
-    Timings timings = run.timings.value_or(job.timings());
-    timings.network = job.timings().network;
-    Layout layout = job.layout();
-    layout.workload = workload_of(job.model(), timings);
-    timeline_ = predict(entry, candidate, layout, timings);
-  }
-
-  bool has_results() const {
-    return std::ranges::any_of(comparison_.entries, &std::string::empty, &Entry::refusal);
-  }
-
-  // Nothing is printed before there is a result, so that a refusal of everything is said once.
-  void print_latest_setting() {
-    if (options_.json || !has_results()) return;
-    if (printed_ == 0) print_out("{}", describe_sources(comparison_));
-    const std::span<const Entry> entries = comparison_.entries;
-    for (; printed_ < entries.size(); printed_ += candidates_.size()) {
-      print_out("{}", describe_entries(comparison_, entries.subspan(printed_, candidates_.size()),
-                                       options_.per_rank));
+  // Nothing is printed until there is a result, so that a refusal of everything is given only once.
+  void print_new_entries(const Comparer& comparer) {
+    const Comparison& comparison = comparer.comparison();
+    if (!has_results(comparison)) return;
+    if (printed_ == 0) write_standard_output(describe_sources(comparison));
+    for (; printed_ < comparison.entries.size(); printed_ += comparer.variant_count()) {
+      const auto entries = std::span(comparison.entries).subspan(printed_, comparer.variant_count());
+      write_standard_output(describe_entries(entries, comparison.memory_bytes, per_rank_));
     }
   }
 
-  void write_results() {
-    const Entry& first = comparison_.entries.front();
-    if (options_.json) {
-      print_out("{}", comparison_json(comparison_));
-    } else if (comparison_.entries.size() == 1) {
-      print_out("Simulated timeline, in seconds:\n{}",
-                timeline_text(timeline_, standard_output_style()));
+  void publish(const Comparison& comparison, const Timeline& timeline) const {
+    if (json_) {
+      write_standard_output(json_of(comparison));
+    } else if (comparison.entries.size() == 1) {
+      print_out("Simulated timeline, in seconds:\n{}", timeline_text(timeline, standard_output_style()));
     }
-    for (const std::string& path : options_.out_paths) {
-      write_output(path, names_picture(path) ? comparison_svg(comparison_, options_.metric)
-                                             : comparison_csv(comparison_));
-    }
-    if (options_.timeline_path.empty()) return;
-    write_output(options_.timeline_path,
-                 timeline_svg(timeline_, {.title = fmt::format(
-                                              "{}, {}: simulated from {}", first.label,
-                                              describe_setting(first.setting), comparison_.costs),
-                                          .time = "simulated seconds",
-                                          .memory = "activation bytes"}));
+    for (const std::string& path : out_paths_)
+      write_output(path, names_picture(path) ? svg_of(comparison, metric_) : csv_of(comparison));
+    if (timeline_path_.empty()) return;
+    const compare::Entry& entry = comparison.entries[0];
+    const std::string title = fmt::format("{}, {}: simulated from {}", entry.label,
+                                          describe_setting(entry.setting), comparison.costs);
+    write_output(timeline_path_, timeline_svg(timeline, {.title = title, .time = "simulated seconds", .memory = "activation bytes"}));
   }
 
-  const Options& options_;
-  ProcessGroup& world_;
-  const Compute* compute_;
-  ModelChoice choice_;
-  CostSource source_;
-  std::vector<Candidate> candidates_;
-  std::vector<Setting> settings_;
-  DType dtype_;
-
-  Comparison comparison_;
-  std::optional<std::string> failure_;  // of a run, through no fault of the input
-  std::size_t printed_ = 0;             // entries
-  Timeline timeline_;                   // the latest entry's
-};
-
-class CompareCommand final : public Command {
- public:
-  void declare(Flags& flags) override { options_.declare(flags); }
-  bool collective() const override { return options_.measure; }
-
-  void run(ProcessGroup& world) override {
-    world.agree([&] { options_.check(); });
-    std::optional<Compute> compute;
-    if (options_.measure) compute = open_compute(world, options_.device.resolve());
-    std::optional<Sweep> sweep;
-    world.agree([&] { sweep.emplace(options_, world, compute ? &*compute : nullptr); });
-    sweep->run();
-  }
-
- private:
-  Options options_;
+  compare::Sweep sweep_;
+  ModelFlags model_;
+  std::string hardware_;
+  std::string profile_path_;
+  bool measure_ = false;
+  DeviceFlags device_;
+  std::vector<std::string> out_paths_;
+  std::string metric_ = "throughput";
+  std::string timeline_path_;
+  bool per_rank_ = false;
+  bool json_ = false;
+  std::size_t printed_ = 0;  // the number of entries
 };
 
 }  // namespace
-}  // namespace stagecraft::compare
 
-std::unique_ptr<stagecraft::Command> stagecraft::make_compare_command() {
-  return std::make_unique<compare::CompareCommand>();
-}
+std::unique_ptr<Command> make_compare_command() { return std::make_unique<CompareCommand>(); }
+
+}  // namespace stagecraft

@@ -4,11 +4,11 @@
 
 #include <sstream>
 
-#include "launch/commands/bench/json.h"
+#include "runtime/measure/benchmark/files.h"
 #include "tests/support/files.h"
 #include "tests/support/temp_directory.h"
 
-namespace stagecraft::throughput {
+namespace stagecraft::benchmark {
 namespace {
 
 using test::contents_of;
@@ -118,4 +118,4 @@ TEST_F(Bench, RunsOnEmulatedGpusAndSaysSo) {
 }
 
 }  // namespace
-}  // namespace stagecraft::throughput
+}  // namespace stagecraft::benchmark

@@ -1,21 +1,19 @@
 // All that follows from measurements, on made-up ones.
 
-#include "launch/commands/bench/results.h"
+#include "runtime/measure/benchmark/results.h"
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
 
-#include "launch/commands/bench/compare.h"
-#include "launch/commands/bench/json.h"
-#include "launch/commands/bench/peaks.h"
-#include "launch/commands/bench/plot.h"
 #include "launch/commands/bench/report.h"
-#include "launch/commands/bench/workloads.h"
 #include "model/model.h"
+#include "runtime/measure/benchmark/files.h"
+#include "runtime/measure/benchmark/sweep.h"
+#include "runtime/profile/hardware.h"
 #include "tests/support/refusal.h"
 
-namespace stagecraft::throughput {
+namespace stagecraft::benchmark {
 namespace {
 
 using test::refuses;
@@ -24,8 +22,8 @@ using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-const Workload& gpt2_124m() {
-  return *std::ranges::find(named_workloads(), "gpt2-124m", &Workload::name);
+const Case& gpt2_124m() {
+  return *std::ranges::find(named_workloads(), "gpt2-124m", &Case::workload);
 }
 
 Row row_of(const std::string& schedule, const std::vector<double>& seconds) {
@@ -33,9 +31,9 @@ Row row_of(const std::string& schedule, const std::vector<double>& seconds) {
                    .model = gpt2_124m().model,
                    .seq = 1000,
                    .microbatch_size = 25,
+                   .microbatches = 8,
                    .schedule = schedule,
-                   .ranks = 2,
-                   .microbatches = 8}};
+                   .ranks = 2}};
   if (seconds.empty()) {
     row.reason = "it needs more memory";
     return row;
@@ -68,8 +66,8 @@ Results results_of(std::vector<Row> rows) {
           .rows = std::move(rows)};
 }
 
-Figures first_figures(const Results& results) {
-  return figures_of(results, results.rows[0]).value_or(Figures{});
+Throughput first_throughput(const Results& results) {
+  return results.throughput(results.rows[0]).value_or(Throughput{});
 }
 
 std::string edited(std::string text, const std::string& from, const std::string& to) {
@@ -85,7 +83,7 @@ TEST(Flops, Gpt2MatchesACountByHand) {
 
 TEST(Workloads, Gpt2HasItsPublishedSizes) {
   const auto parameters = [](const char* name) {
-    const Workload& workload = *std::ranges::find(named_workloads(), name, &Workload::name);
+    const Case& workload = *std::ranges::find(named_workloads(), name, &Case::workload);
     return Model(workload.model, {.seq = workload.seq}).parameter_count();
   };
   EXPECT_EQ(parameters("gpt2-124m"), 124'439'808);
@@ -107,8 +105,8 @@ TEST(Peaks, AreNeverGuessed) {
   EXPECT_FALSE(dense_peak_flops("NVIDIA H100 80GB HBM3", DType::fp32));
 }
 
-TEST(Figures, FollowFromTheMedianStep) {
-  const Figures figures = first_figures(results_of({row_of("1f1b", {0.3, 0.2, 0.25})}));
+TEST(Throughput, FollowFromTheMedianStep) {
+  const Throughput figures = first_throughput(results_of({row_of("1f1b", {0.3, 0.2, 0.25})}));
   EXPECT_DOUBLE_EQ(figures.median_seconds, 0.25);
   EXPECT_NEAR(figures.spread.value_or(0), (0.29 - 0.21) / 0.25, 1e-12);
   EXPECT_DOUBLE_EQ(figures.tokens_per_second, 800'000);
@@ -117,11 +115,11 @@ TEST(Figures, FollowFromTheMedianStep) {
   EXPECT_DOUBLE_EQ(figures.product_share.value_or(0), 0.5);
 }
 
-TEST(Figures, AreLeftOutWhereNothingSupportsThem) {
+TEST(Throughput, AreLeftOutWhereNothingSupportsThem) {
   Results results = results_of({row_of("1f1b", {0.25})});
   results.environment.peak_flops.reset();
   results.probes = {};
-  const Figures figures = first_figures(results);
+  const Throughput figures = first_throughput(results);
   EXPECT_FALSE(figures.spread);
   EXPECT_FALSE(figures.mfu);
   EXPECT_FALSE(figures.product_share);
@@ -143,9 +141,9 @@ TEST(Report, EveryOutputSaysWhenTheGpuIsEmulated) {
   for (const bool emulated : {false, true}) {
     results.environment.emulated = emulated;
     for (const std::string& text :
-         {describe_results(results), describe_progress(results, results.rows[0], 1),
-          json_of(results), plot_results(results), describe_comparison(compare(real, results)),
-          json_of(compare(results, real))}) {
+         {describe_results(results), describe_progress(results, 1),
+          json_of(results), svg_of(results), describe_diff(diff_of(real, results)),
+          json_of(diff_of(results, real))}) {
       EXPECT_EQ(text.find("times mean nothing") != std::string::npos, emulated) << text;
     }
   }
@@ -153,13 +151,13 @@ TEST(Report, EveryOutputSaysWhenTheGpuIsEmulated) {
 
 TEST(Plot, DrawsBarsUntilASweepMakesCurves) {
   Results results = results_of({row_of("a<b.csv", {0.25}), row_of("gpipe", {})});
-  EXPECT_THAT(plot_results(results), AllOf(HasSubstr("a&lt;b.csv, 2 ranks, 8 microbatches"),
+  EXPECT_THAT(svg_of(results), AllOf(HasSubstr("a&lt;b.csv, 2 ranks, 8 microbatches"),
                                            HasSubstr("400k, MFU 32.0%"), HasSubstr("not run")));
   for (const int microbatches : {4, 16}) {
     results.rows.push_back(results.rows[0]);
     results.rows.back().what.microbatches = microbatches;
   }
-  EXPECT_THAT(plot_results(results),
+  EXPECT_THAT(svg_of(results),
               AllOf(HasSubstr(">a&lt;b.csv, 2 ranks<"), HasSubstr(">microbatches<")));
 }
 
@@ -173,7 +171,7 @@ TEST(ResultFile, ReadsBackExactly) {
   ASSERT_EQ(back.rows.size(), 2);
   EXPECT_EQ(back.rows[0].what, results.rows[0].what);
   EXPECT_EQ(back.rows[1].what, results.rows[1].what);
-  EXPECT_EQ(first_figures(back).median_seconds, first_figures(results).median_seconds);
+  EXPECT_EQ(first_throughput(back).median_seconds, first_throughput(results).median_seconds);
 }
 
 TEST(ResultFile, ARefusalNamesTheFileAndTheField) {
@@ -190,25 +188,26 @@ TEST(ResultFile, ARefusalNamesTheFileAndTheField) {
   EXPECT_THAT(reading("\"seq\": 1000", "\"seq\": \"1000\""), refuses("cases[0].seq", "a number"));
   EXPECT_THAT(reading("  0.25\n", "  0\n"), refuses("measured.step_seconds[0] is 0", "above 0"));
   EXPECT_THAT(reading("  0.25\n", ""), refuses("measured.step_seconds", "one number or more"));
+  EXPECT_THAT(reading("\"family\"", "\"kin\""), refuses("cases[0].model.family is missing"));
   EXPECT_NO_THROW(reading("\"seq\"", "\"added_later\": [], \"seq\"")());
 }
 
 TEST(Compare, JudgesEachRatioByTheLargerSpread) {
-  const Comparison comparison = compare(
+  const Diff diff = diff_of(
       results_of({row_of("a", {1, 1}), row_of("b", {1, 1}), row_of("c", {1, 1}), row_of("d", {1})}),
       results_of({row_of("d", {2, 2}), row_of("c", {0.7, 1.1}), row_of("b", {1.25, 1.25}),
                   row_of("a", {0.5, 0.5})}));
-  std::vector<std::pair<double, Verdict>> found;
-  found.reserve(comparison.matches.size());
-  for (const auto& match : comparison.matches) found.emplace_back(match.ratio, match.verdict);
+  std::vector<std::pair<double, std::string>> found;
+  found.reserve(diff.matches.size());
+  for (const auto& match : diff.matches) found.emplace_back(match.ratio(), match.change());
   using ::testing::DoubleEq;
   using ::testing::Pair;
-  EXPECT_THAT(found, ::testing::ElementsAre(Pair(DoubleEq(2), Verdict::faster),
-                                            Pair(DoubleEq(0.8), Verdict::slower),
-                                            Pair(DoubleEq(1 / 0.9), Verdict::within_spread),
-                                            Pair(DoubleEq(0.5), Verdict::unknown_spread)));
-  EXPECT_TRUE(comparison.unmatched.empty());
-  EXPECT_TRUE(comparison.differences.empty());
+  EXPECT_THAT(found, ::testing::ElementsAre(Pair(DoubleEq(2), "faster"),
+                                            Pair(DoubleEq(0.8), "slower"),
+                                            Pair(DoubleEq(1 / 0.9), "within the spread"),
+                                            Pair(DoubleEq(0.5), "too few steps to tell")));
+  EXPECT_TRUE(diff.unmatched.empty());
+  EXPECT_TRUE(diff.environment.empty());
 }
 
 TEST(Compare, ListsWhatHasNoMatchAndWhatDiffers) {
@@ -216,10 +215,10 @@ TEST(Compare, ListsWhatHasNoMatchAndWhatDiffers) {
   Results after = results_of({row_of("b", {}), row_of("c", {1}), row_of("d", {1})});
   after.rows[1].what.model.hidden = 1024;
   after.environment.libraries = {"NCCL 9"};
-  const Comparison comparison = compare(before, after);
-  EXPECT_TRUE(comparison.matches.empty());
-  EXPECT_EQ(comparison.differences.size(), 1);
-  EXPECT_THAT(describe_comparison(comparison),
+  const Diff diff = diff_of(before, after);
+  EXPECT_TRUE(diff.matches.empty());
+  EXPECT_EQ(diff.environment.size(), 1);
+  EXPECT_THAT(describe_diff(diff),
               AllOf(ContainsRegex(" a [ 0-9x]+only before\n"),
                     ContainsRegex(" b [ 0-9x]+did not run after: it needs more memory\n"),
                     ContainsRegex(" c [ 0-9x]+only after: .* another shape\n"),
@@ -228,4 +227,4 @@ TEST(Compare, ListsWhatHasNoMatchAndWhatDiffers) {
 }
 
 }  // namespace
-}  // namespace stagecraft::throughput
+}  // namespace stagecraft::benchmark

@@ -1,0 +1,76 @@
+#include "runtime/measure/benchmark/runner.h"
+
+#include <map>
+#include <string>
+#include <tuple>
+
+#include "runtime/measure/lists.h"
+
+namespace stagecraft::benchmark {
+namespace {
+
+RunDescription description_of(const Case& point) {
+  return {.config = point.model,
+          .microbatch_size = point.microbatch_size,
+          .seq = point.seq,
+          .layout = {.schedule = point.schedule,
+                     .replicas = point.replicas,
+                     .microbatches = point.microbatches,
+                     .chunks = point.chunks}};
+}
+
+Measurement measure(ProcessGroup& group, const Compute& compute, const PreparedRun& run,
+                    const TimingOptions& timing) {
+  const TimedSteps steps = time_steps(group, run, timing);
+  const auto gpus = static_cast<int>(distinct(group.all_gather(compute.memory_pool)).size());
+  if (group.rank() != 0) return {.step_seconds = steps.seconds};
+  return {.devices = compute.on_gpu() ? gpus : group.size(),
+          .flops_per_token = run.model().flops_per_token(),
+          .warmup_steps = steps.warmup_steps,
+          .step_seconds = steps.seconds,
+          .loss = steps.loss,
+          .makespan_bubble = steps.summary.bubble(steps.summary.makespan),
+          .span_bubble = steps.summary.bubble(steps.summary.span),
+          .split = blocks_of(run.layout().split),
+          .peak_bytes = run.device_bytes(),
+          .rank_seconds = steps.summary.ranks};
+}
+
+}  // namespace
+
+Results run_cases(ProcessGroup& world, const Compute& compute, const std::vector<Case>& cases,
+                  TimingOptions timing, bool probes,
+                  const std::function<void(const Results&)>& after_case) {
+  Results results{.environment = survey_environment(world, compute)};
+  if (results.environment.emulated) timing.seconds = 0;
+  if (probes) {
+    results.probes = {probe_devices(world, compute), probe_links(world, compute),
+                      probe_all_reduce(world, compute)};
+  }
+  // The layers are profiled once for each workload, microbatch size and rank count, so that all
+  // schedules balance their stages by the same times.
+  std::map<std::tuple<std::string, std::int64_t, int>, std::optional<Timings>> profiled;
+  for (const Case& point : cases) {
+    Row& row = results.rows.emplace_back(Row{point});
+    const bool works = world.rank() < point.ranks;
+    ProcessGroup group = world.split(works ? 0 : 1);
+    try {
+      if (works) {
+        auto& timings = profiled[{point.workload, point.microbatch_size, point.ranks}];
+        RunDescription description = description_of(point);
+        description.timings = timings;
+        const PreparedRun run(group, compute, description);
+        timings = run.timings();
+        row.measured = measure(group, compute, run, timing);
+        results.environment.note_fast_paths(run.kernels());
+      }
+    } catch (const AgreedFailure& failure) {
+      row.reason = failure.what();
+    }
+    world.sleep_at_barrier();
+    after_case(results);
+  }
+  return results;
+}
+
+}  // namespace stagecraft::benchmark

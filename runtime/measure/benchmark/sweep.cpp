@@ -1,0 +1,160 @@
+#include "runtime/measure/benchmark/sweep.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+#include <stdexcept>
+#include <utility>
+
+#include "runtime/measure/lists.h"
+#include "scheduler/schedules.h"
+
+namespace stagecraft::benchmark {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr int kUsualMicrobatches = 8;
+
+// Names may be separated by commas, as the numbers of a list are.
+Names split_at_commas(const Names& words) {
+  Names names;
+  for (const std::string& word : words) {
+    std::istringstream parts(word + ',');
+    for (std::string name; std::getline(parts, name, ',');) names.push_back(name);
+  }
+  return names;
+}
+
+void require_known(const char* flag, const std::string& name, const Names& known,
+                   const char* otherwise) {
+  if (std::ranges::count(known, name) > 0) return;
+  throw std::invalid_argument(fmt::format("{} names '{}', which is not known; choose from {}, {}",
+                                          flag, name, fmt::join(known, ", "), otherwise));
+}
+
+Names default_workloads(const DeviceInfo& device) {
+  if (device.emulated) return {"smoke"};
+  if (device.kind == DeviceKind::cuda) return {"gpt2-124m", "gpt2-1558m"};
+  return {"cpu-small", "cpu-medium"};
+}
+
+std::vector<Case> workloads_of(const Sweep& sweep, const DeviceInfo& device) {
+  if (const std::optional<ModelChoice>& model = sweep.model) {
+    return {{model->name, model->config, model->seq, model->microbatch_size_on(device.kind),
+             kUsualMicrobatches}};
+  }
+  std::vector<Case> workloads;
+  const Names given = split_at_commas(sweep.workloads);
+  for (const std::string& name : given.empty() ? default_workloads(device) : given)
+    workloads.push_back(*std::ranges::find(named_workloads(), name, &Case::workload));
+  return workloads;
+}
+
+Names schedules_of(const Sweep& sweep, int ranks) {
+  // A pipeline of one rank has no bubble to fill.
+  if (sweep.schedules.empty())
+    return ranks <= sweep.replicas ? Names{"1f1b"} : Names{"1f1b", "zb-h1", "zb-v"};
+  Names names;
+  for (const std::string& name : split_at_commas(sweep.schedules)) {
+    const Names meant = name == "all" ? schedule_names() : Names{name};
+    names.insert(names.end(), meant.begin(), meant.end());
+  }
+  return names;
+}
+
+void add_layouts(const Sweep& sweep, Case point, int job_ranks, std::vector<Case>& cases) {
+  const int own_microbatches = point.microbatches;
+  point.replicas = sweep.replicas;
+  for (const int ranks : given_or<int>(sweep.ranks, {std::min(sweep.replicas, job_ranks), job_ranks})) {
+    point.ranks = ranks;
+    for (const std::string& schedule : schedules_of(sweep, ranks)) {
+      point.schedule = schedule;
+      const int usual =
+          names_table_file(schedule) ? read_table(schedule).microbatches : own_microbatches;
+      for (const auto chunks : given_or<std::optional<int>>(sweep.chunks, {std::nullopt})) {
+        point.chunks = chunks;
+        for (const int microbatches : given_or<int>(sweep.microbatches, {usual})) {
+          point.microbatches = microbatches;
+          add_once(cases, point);
+        }
+      }
+    }
+  }
+}
+
+void add_strategies(const Sweep& sweep, Case point, int job_ranks, std::vector<Case>& cases) {
+  // Every replica count must divide the batch.
+  const auto all = static_cast<int>(
+      round_up(given_or<int>(sweep.microbatches, {point.microbatches})[0], job_ranks));
+  const auto add = [&](const char* strategy, const std::string& schedule, int ranks,
+                       int replicas) -> Case& {
+    point.strategy = strategy;
+    point.schedule = schedule;
+    point.ranks = ranks;
+    point.replicas = replicas;
+    point.microbatches = all / replicas;
+    return cases.emplace_back(point);
+  };
+  add("one device", "1f1b", 1, 1);
+  if (job_ranks == 1) return;
+  add("data parallel", "1f1b", job_ranks, job_ranks);
+  Case& naive = add("naive pipeline", "gpipe", job_ranks, 1);
+  naive.microbatch_size *= std::exchange(naive.microbatches, 1);
+  for (int replicas = 1; replicas < job_ranks; ++replicas) {
+    if (job_ranks % replicas != 0) continue;
+    for (const std::string& schedule : schedules_of(sweep, job_ranks))
+      add(replicas == 1 ? "pipeline" : "hybrid", schedule, job_ranks, replicas);
+  }
+}
+
+}  // namespace
+
+const std::vector<Case>& named_workloads() {
+  // The name, {blocks, hidden size, heads, MLP width, vocabulary, positions}, the sequence length,
+  // the microbatch size, and the number of microbatches.
+  static const std::vector<Case> workloads = {
+      {"cpu-small", {4, 128, 4, 512, 256, 64}, 64, 2, 6},
+      {"cpu-medium", {8, 384, 6, 1536, 256, 256}, 256, 2, 8},
+      // Large microbatches that leave room on an 80 GB card.
+      {"gpt2-124m", {12, 768, 12, 3072, 50257, 1024}, 1024, 32, 8},
+      {"gpt2-1558m", {48, 1600, 25, 6400, 50257, 1024}, 1024, 8, 16},
+      // This one is too small to time, and only shows that the benchmark runs.
+      {"smoke", {3, 32, 2, 128, 64, 16}, 16, 1, 4}};
+  return workloads;
+}
+
+void Sweep::check(int job_ranks) const {
+  if (strategies && (!ranks.empty() || replicas > 1 || microbatches.size() > 1 || !chunks.empty())) {
+    throw std::invalid_argument(
+        "--strategies chooses the ranks and replicas for one batch; leave out --ranks, --replicas "
+        "and --chunks, and give at most one --microbatches");
+  }
+  for (const std::string& name : split_at_commas(workloads)) {
+    require_known("--workload", name, distinct(named_workloads(), &Case::workload),
+                  "or give the model flags");
+  }
+  for (const std::string& name : schedules_of(*this, job_ranks)) {
+    if (names_table_file(name)) {
+      read_table(name);
+    } else {
+      require_known("--schedule", name, schedule_names(), "all, or a .csv file");
+    }
+  }
+  for (const int count : ranks) {
+    if (count <= job_ranks) continue;
+    throw std::invalid_argument(
+        fmt::format("--ranks has {0}, but the job has only {1}; start it with `mpirun -np {0}`",
+                    count, job_ranks));
+  }
+}
+
+std::vector<Case> Sweep::cases(int job_ranks, const DeviceInfo& device) const {
+  std::vector<Case> list;
+  for (const Case& workload : workloads_of(*this, device))
+    (strategies ? add_strategies : add_layouts)(*this, workload, job_ranks, list);
+  return list;
+}
+
+}  // namespace stagecraft::benchmark
