@@ -60,9 +60,9 @@ stagecraft_library(runtime
   measure/compare/plot.cpp
   measure/compare/records.cpp
   measure/compare/sweep.cpp
-  measure/cost_source.cpp
   measure/curve.cpp
   measure/environment.cpp
+  measure/sizing.cpp
   measure/timed_steps.cpp
   offload/disk_queue.cpp
   offload/drive.cpp

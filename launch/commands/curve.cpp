@@ -40,8 +40,8 @@ class CurveCommand final : public Command {
     flags.add("--microbatch-sizes", &sweep_.microbatch_sizes,
              "the curve has a point for each; by default --microbatch-size and its halves")
         .at_least(1);
-    flags.add("--schedule", &layout_.schedule, "a schedule's name, or a CSV table");
-    flags.add("--microbatches", &layout_.microbatches, "microbatches in a step; by default the table's, or 8")
+    flags.add("--schedule", &run_.schedule.name, "a schedule's name, or a CSV table");
+    flags.add("--microbatches", &run_.batch.microbatches, "microbatches in a step; by default the table's, or 8")
         .at_least(1);
     flags.add("--steps", &sweep_.steps, "timed steps in each round, after one untimed step").at_least(1);
     flags.add("--rounds", &sweep_.rounds, "how many times the strategies take turns").at_least(1);
@@ -55,22 +55,17 @@ class CurveCommand final : public Command {
   bool collective() const override { return true; }
 
   void run(ProcessGroup& group) override {
-    ModelChoice choice;
-    RunDescription request;
     group.agree([&] {
-      choice = model_.resolve();
-      layout_.microbatches = given_microbatches(layout_).value_or(kFewestDefaultMicrobatches);
-      request = {.config = choice.config,
-                 .seq = choice.seq,
-                 .layout = layout_,
-                 .memory = {.options = tiers_.resolve()}};
+      run_.model = model_.resolve();
+      run_.batch.microbatches = run_.given_microbatches().value_or(kFewestDefaultMicrobatches);
+      run_.memory = tiers_.resolve();
     });
     const Compute compute = open_compute(group, device_.resolve());
     const DeviceInfo& device = compute.device->info();
-    const std::vector<curve::Point> points = measure(group, compute, request, choice.microbatch_size_on(device.kind), sweep_);
+    const std::vector<curve::Point> points = measure(group, compute, run_, sweep_);
     if (group.rank() != 0) return;
     const std::string title =
-        fmt::format("{} under {} on {} x {}{}", choice.name, layout_.schedule, group.size(),
+        fmt::format("{} under {} on {} x {}{}", run_.model.name, run_.schedule.name, group.size(),
                     device.name, device.emulated ? ", whose times mean nothing" : "");
     print_out("{}\n{}", title, describe_points(points));
     for (const std::string& path : paths_)
@@ -81,7 +76,7 @@ class CurveCommand final : public Command {
   ModelFlags model_;
   DeviceFlags device_;
   TierFlags tiers_;
-  LayoutRequest layout_;
+  RunDescription run_{.schedule = {"1f1b"}};
   curve::Sweep sweep_;
   std::vector<std::string> paths_;
 };

@@ -56,7 +56,7 @@ class PlanCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags.section("Size");
-    flags.add("--ranks", &request_.ranks, fmt::format("ranks in the pipeline; by default the profile's, or {}", offline::kUsualRanks))
+    flags.add("--ranks", &request_.ranks, fmt::format("ranks in the pipeline; by default the profile's, or {}", kUsualRanks))
         .at_least(1)
         .at_most(kMaxRanks);
     flags.add("--microbatches", &request_.microbatches, "by default 2 for each rank, or with a model as in `train`")
@@ -74,8 +74,7 @@ class PlanCommand final : public Command {
         .at_least(0);
     model_.declare(flags);
     flags.section("Costs from a model, in place of the stages' costs");
-    flags.add("--profile", &profile_path_, "take the times from this file of `stagecraft profile`");
-    flags.add("--hardware", &hardware_, "estimate the times for this preset or hardware file; by default h100");
+    source_.declare(flags);
     flags.add("--offload-bandwidth", &request_.offload_bandwidth, "bytes a second; without this flag, nothing is offloaded")
         .at_least(1);
 
@@ -102,8 +101,8 @@ class PlanCommand final : public Command {
         .at_least(0);
   }
 
-  void run(ProcessGroup& group) override {
-    const offline::ProblemBuilder builder(resolve(), group);
+  void run(ProcessGroup& /*group*/) override {
+    const offline::ProblemBuilder builder(resolve());
     effort_.stop = &interrupted;
     effort_.options.seed = seed_;
     if (solver_ != "auto")
@@ -133,7 +132,7 @@ class PlanCommand final : public Command {
   offline::PlanRequest resolve() const {
     offline::PlanRequest request = request_;
     request.costs = costs_;
-    if (!model_.given() && hardware_.empty() && profile_path_.empty()) {
+    if (!model_.given() && !source_.given()) {
       if (!request.offload_bandwidth) return request;
       throw std::invalid_argument("--offload-bandwidth needs a model; give one, or --offload-time");
     }
@@ -142,12 +141,8 @@ class PlanCommand final : public Command {
           "there are both a model and --time, --latency, --memory or --offload-time, but the "
           "costs have one source; leave one out");
     }
-    if (!hardware_.empty() && !profile_path_.empty()) {
-      throw std::invalid_argument(
-          "there are both --hardware and --profile, but the costs have one source; leave one out");
-    }
-    request.model = model_.resolve();
-    request.source.emplace(hardware_, profile_path_, false);
+    request.run = {.model = model_.resolve()};
+    request.source = source_.resolve();
     return request;
   }
 
@@ -210,8 +205,7 @@ class PlanCommand final : public Command {
   offline::PlanRequest request_;
   CostFlags costs_;
   ModelFlags model_;
-  std::string hardware_;
-  std::string profile_path_;
+  CostSourceFlags source_;
   offline::Effort effort_;
   std::int64_t seed_ = 0;
   std::string solver_ = "auto";

@@ -1,7 +1,8 @@
-// What it would take to offload all of a run's activations, from a roofline of its hardware.
+// Prints what it would take to offload all of a run's activations, by a roofline of its hardware.
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "launch/command.h"
@@ -9,41 +10,28 @@
 #include "launch/flags/model_flags.h"
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/measure/sizing.h"
 #include "runtime/offload/sizing.h"
-#include "runtime/profile/hardware.h"
 #include "runtime/units.h"
-#include "scheduler/timing/summary.h"
 
 namespace stagecraft {
 namespace {
-
-// What the forwards of a step save, on the rank that saves most.
-double saved_bytes(const Layout& layout) {
-  const Costs costs = stage_costs(layout.workload, layout.split);
-  double most = 0;
-  for (const std::vector<Op>& row : layout.table.rows) {
-    double bytes = 0;
-    for (const Op& op : row) bytes += op.kind == OpKind::F ? costs.of(op.stage).held_after_f : 0;
-    most = std::max(most, bytes);
-  }
-  return most;
-}
 
 class SizingCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.section("Run");
-    flags.add("--ranks", &layout_.ranks, "GPUs in the pipeline").at_least(1);
-    flags.add("--schedule", &layout_.schedule, "a name or a table");
-    flags.add("--microbatches", &layout_.microbatches, "as in `train`").at_least(1);
+    flags.add("--ranks", &ranks_, "GPUs in the pipeline").at_least(1);
+    flags.add("--schedule", &run_.schedule.name, "a schedule's name, or a CSV table");
+    flags.add("--microbatches", &run_.batch.microbatches, "microbatches in a step; by default as in `train`").at_least(1);
     recompute_.declare(flags);
     flags.section("Cluster");
-    flags.add("--hardware", &hardware_, "a preset or a file, as in `compare`");
-    flags.add("--host-rate", &host_rate_, "bytes a second between a GPU and host memory");
-    flags.add("--ssds", &ssds_, "for each GPU").at_least(1e-3);
+    flags.add("--hardware", &hardware_, "a hardware preset or file, as in `compare`");
+    flags.add("--host-rate", &host_rate_, "bytes a second that move between a GPU and host memory");
+    flags.add("--ssds", &ssds_, "how many SSDs each GPU has").at_least(1e-3);
     flags.add("--ssd-rate", &ssd_rate_, "bytes a second that one SSD sustains");
-    flags.add("--ssd-endurance", &endurance_, "the bytes written that one SSD is rated for");
+    flags.add("--ssd-endurance", &endurance_, "how many bytes one SSD is rated to write in its life");
     flags.section("Output");
     flags.add("--json", &json_, "print one JSON object");
   }
@@ -53,19 +41,11 @@ class SizingCommand final : public Command {
     const double ssd_rate = ssds_ * bytes_in("--ssd-rate", ssd_rate_);
     const double endurance = ssds_ * bytes_in("--ssd-endurance", endurance_);
     const Hardware hardware = find_hardware(hardware_);
-    const ModelChoice choice = model_.resolve();
-    BatchRequest request = choice.batch_on(DeviceKind::cuda);
-    request.microbatches = given_microbatches(layout_);
-    const BatchSize batch = choose_batch(request);
-    layout_.microbatches = batch.microbatches;
-    const Model model(choice.config,
-                      {.samples = batch.microbatch_size, .seq = choice.seq, .dtype = DType::bf16});
-    const Timings timings = timings_on(hardware, model);
-    layout_.recompute = recompute_.resolve();
-    const Layout layout = make_layout(model, layout_, timings);
-
-    const double step = summarize(layout.plan, predict_step(layout, timings)).step;
-    const double bytes = saved_bytes(layout);
+    const ModelChoice& choice = run_.model = model_.resolve();
+    run_.memory.recompute = recompute_.resolve();
+    const OffloadLoad load = simulate_offload_load(run_, hardware, ranks_);
+    const double step = load.step_seconds;
+    const double bytes = load.saved_bytes;
     const double formula =
         pipeoffload_ratio(choice.config.hidden, choice.seq,
                           hardware.bf16_flops * hardware.flop_efficiency, host_rate);
@@ -90,10 +70,10 @@ class SizingCommand final : public Command {
     print_out(
         "To offload all activations of {} under {} on {} x {}, as simulated, for the busiest "
         "GPU:\n{}",
-        choice.name, layout_.schedule, layout_.ranks, hardware.name,
+        choice.name, run_.schedule.name, ranks_, hardware.name,
         text_table(
-            {{"step", fmt::format("{} microbatches x {} samples x {}", batch.microbatches,
-                                  batch.microbatch_size, choice.seq)},
+            {{"step", fmt::format("{} microbatches x {} samples x {}", load.batch.microbatches,
+                                  load.batch.microbatch.samples, choice.seq)},
              {"saved",
               fmt::format("{} in a step of {}", format_bytes(bytes), format_seconds(step))},
              {"bandwidth needed", fmt::format("{:.3g} GB/s", needed_rate(bytes, step) / 1e9)},
@@ -109,7 +89,8 @@ class SizingCommand final : public Command {
  private:
   ModelFlags model_;
   RecomputeFlag recompute_;
-  LayoutRequest layout_;
+  RunDescription run_{.schedule = {"1f1b"}};
+  int ranks_ = 1;
   std::string hardware_ = "h100";
   std::string host_rate_ = "21GB";  // PipeOffload's figure for an H100
   double ssds_ = 4;

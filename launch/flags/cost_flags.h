@@ -1,6 +1,12 @@
 #pragma once
 
+#include <fmt/ranges.h>
+
+#include <stdexcept>
+#include <string>
+
 #include "launch/flags/flags.h"
+#include "runtime/planning/machine.h"
 #include "scheduler/listed_costs.h"
 
 namespace stagecraft {
@@ -20,6 +26,32 @@ struct CostFlags : ListedCosts {
     flags.add("--ranks-per-channel", &ranks_per_channel, "how many neighbouring ranks share an offload channel")
         .at_least(1);
   }
+};
+
+// The flags that say where a model's times come from, for `compare` and `plan`.
+class CostSourceFlags {
+ public:
+  void declare(Flags& flags) {
+    flags.add("--hardware", &hardware_,
+              fmt::format("estimate the times for a hardware file, or for one of {}; by default h100",
+                          fmt::join(hardware_names(), ", ")));
+    flags.add("--profile", &profile_path_, "take the times from this file of `stagecraft profile`");
+  }
+
+  bool given() const { return !hardware_.empty() || !profile_path_.empty(); }
+
+  // Reads the file, if there is one. Throws std::invalid_argument.
+  CostSource resolve() const {
+    if (profile_path_.empty()) return find_hardware(hardware_.empty() ? "h100" : hardware_);
+    if (hardware_.empty()) return ProfileFile(profile_path_);
+    throw std::invalid_argument(fmt::format(
+        "--hardware is '{}' and --profile is '{}', but the costs have one source; leave one out",
+        hardware_, profile_path_));
+  }
+
+ private:
+  std::string hardware_;
+  std::string profile_path_;
 };
 
 }  // namespace stagecraft

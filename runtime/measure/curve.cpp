@@ -49,25 +49,27 @@ void time_round(ProcessGroup& group, const PreparedRun& run, int steps, Point& p
 
 std::vector<std::string> strategy_names() { return distinct(kStrategies, &Strategy::name); }
 
-std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescription description,
-                           int own_size, const Sweep& sweep) {
+std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescription description, const Sweep& sweep) {
+  std::vector<int> sizes = sweep.microbatch_sizes;
+  if (sizes.empty()) sizes = halves_up_to(description.model.microbatch_size_on(compute.device->info().kind));
+  description.optimizer = kEndlessTraining;
   std::vector<Point> points;
-  for (const int size : sweep.microbatch_sizes.empty() ? halves_up_to(own_size) : sweep.microbatch_sizes) {
+  for (const int size : sizes) {
     const std::size_t first = points.size();
     for (const std::string& name : sweep.strategies) points.push_back({name, size});
     std::vector<std::vector<double>> seconds(points.size());
-    description.microbatch_size = size;
-    description.timings.reset();
+    description.model.microbatch_size = size;
+    CostSource costs = Measure::yes;
     for (int round = 0; round < sweep.rounds; ++round) {
       for (std::size_t index = first; index < points.size(); ++index) {
         Point& point = points[index];
         if (!point.failure.empty()) continue;
         const Strategy& strategy = *std::ranges::find(kStrategies, point.strategy, &Strategy::name);
-        description.layout.recompute = strategy.recompute;
+        description.memory.recompute = strategy.recompute;
         description.memory.tiers = strategy.tiers;
         try {
-          const PreparedRun run(group, compute, description);
-          description.timings = run.timings();  // so that all strategies split the model alike
+          const PreparedRun run(group, compute, description, costs);
+          costs = run.timings();  // so that all strategies split the model alike
           time_round(group, run, sweep.steps, point, seconds[index]);
         } catch (const AgreedFailure& failure) {
           point.failure = failure.what();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "comm/gather.h"
 #include "runtime/profile/layer_profiler.h"
@@ -14,7 +13,6 @@ namespace {
 
 constexpr double kFewestSteps = 3;
 constexpr double kMostSteps = 1000;
-constexpr double kLearningRate = 1e-4;
 
 // Fills an arena with a mark, and later counts how much of the mark has been overwritten. The mark
 // is a NaN in every dtype, so a sound step never writes it.
@@ -70,10 +68,7 @@ StepRecord take_step(Trainer& trainer) {
 
 TimedSteps time_steps(ProcessGroup& group, const PreparedRun& run, const TimingOptions& options) {
   const Plan& plan = run.layout().plan;
-  // There is no last step, so every step loads the next batch, as in a long run.
-  Trainer trainer(group, run,
-                  {.steps = std::numeric_limits<std::int64_t>::max(),
-                   .learning_rate = {.peak = kLearningRate, .floor = kLearningRate}});
+  Trainer trainer(group, run);
   TimedSteps timed;
 
   std::optional<Watermark> watermark;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -9,6 +10,11 @@
 
 // The one loop that times training steps, for `bench`, `compare --measure` and `curve`.
 namespace stagecraft {
+
+// The optimizer of a run that is timed. It has no last step, so every step loads the next batch, as
+// in a long run.
+inline const OptimizerDescription kEndlessTraining = {
+    .steps = std::numeric_limits<std::int64_t>::max(), .learning_rate = {.peak = 1e-4, .floor = 1e-4}};
 
 struct TimingOptions {
   std::optional<int> steps;         // by default, as many as fill `seconds`, and at least three
@@ -31,8 +37,8 @@ struct TimedSteps {
   std::optional<Timings> timings;
 };
 
-// Trains from the run's first weights. All ranks call this together. Throws AgreedFailure if the
-// run does not fit in memory, or if a gradient is not finite.
+// Trains a run whose optimizer is kEndlessTraining. All ranks call this together. Throws
+// AgreedFailure if the run does not fit in memory, or if a gradient is not finite.
 TimedSteps time_steps(ProcessGroup& group, const PreparedRun& run, const TimingOptions& options);
 
 }  // namespace stagecraft

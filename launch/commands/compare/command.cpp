@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "launch/commands/compare/report.h"
+#include "launch/flags/cost_flags.h"
 #include "launch/flags/device_flags.h"
 #include "launch/flags/model_flags.h"
 #include "launch/flags/output_flags.h"
@@ -43,10 +44,10 @@ class CompareCommand final : public Command {
         .at_most(1 << 24);
     flags.add("--chunks", &sweep_.chunks, "stages on each rank, if the schedule allows a choice")
         .at_least(1);
-    flags.add("--replicas", &sweep_.replicas, "data-parallel pipelines, each with its own samples")
+    flags.add("--replicas", &run_.mesh.replicas, "data-parallel pipelines, each with its own samples")
         .at_least(1)
         .at_most(4096);
-    flags.add("--global-batch", &sweep_.global_batch,
+    flags.add("--global-batch", &run_.batch.global_batch,
              "samples in a step; it sets --microbatches, or the microbatch size if that flag is given")
         .at_least(1)
         .at_most(1 << 24);
@@ -59,10 +60,7 @@ class CompareCommand final : public Command {
     flags.add("--grid", &sweep_.grid, "sweep each speed that is not given over 0.1,1,10");
 
     flags.section("Costs");
-    flags.add("--hardware", &hardware_,
-              fmt::format("estimate the times for a hardware file, or for one of {}; by default h100",
-                          fmt::join(hardware_names(), ", ")));
-    flags.add("--profile", &profile_path_, "take the times from this file of `stagecraft profile`");
+    source_.declare(flags);
     flags.add("--measure", &measure_,
               "also run each schedule, under mpirun. Without --hardware or --profile, the layers "
               "are profiled between the steps");
@@ -82,13 +80,21 @@ class CompareCommand final : public Command {
   bool collective() const override { return measure_; }
 
   void run(ProcessGroup& world) override {
-    world.agree([&] { check(); });
+    CostSource source = Measure::yes;
+    world.agree([&] {
+      if (source_.given() || !measure_) source = source_.resolve();
+      if (measure_ && (sweep_.grid || !sweep_.compute_speeds.empty() || !sweep_.network_speeds.empty())) {
+        throw std::invalid_argument(
+            "--measure runs at the machine's own speed, but --grid, --compute-speed or "
+            "--network-speed asks for another; leave one out");
+      }
+    });
     std::optional<Compute> compute;
     if (measure_) compute = open_compute(world, device_.resolve());
     std::optional<Comparer> comparer;
     world.agree([&] {
-      const ModelChoice model = model_.resolve();
-      comparer.emplace(sweep_, model, CostSource(hardware_, profile_path_, measure_),
+      run_.model = model_.resolve();
+      comparer.emplace(sweep_, run_, source,
                        device_.resolve().dtype, world, compute ? &*compute : nullptr);
       if (timeline_path_.empty() || comparer->entry_count() == 1) return;
       throw std::invalid_argument(fmt::format(
@@ -108,19 +114,6 @@ class CompareCommand final : public Command {
   }
 
  private:
-  void check() const {
-    if (!hardware_.empty() && !profile_path_.empty()) {
-      throw std::invalid_argument(fmt::format(
-          "--hardware is '{}' and --profile is '{}', but the costs have one source; leave one out",
-          hardware_, profile_path_));
-    }
-    if (measure_ && (sweep_.grid || !sweep_.compute_speeds.empty() || !sweep_.network_speeds.empty())) {
-      throw std::invalid_argument(
-          "--measure runs at the machine's own speed, but --grid, --compute-speed or "
-          "--network-speed asks for another; leave one out");
-    }
-  }
-
   // Nothing is printed until there is a result, so that a refusal of everything is given only once.
   void print_new_entries(const Comparer& comparer) {
     const Comparison& comparison = comparer.comparison();
@@ -147,10 +140,10 @@ class CompareCommand final : public Command {
     write_output(timeline_path_, timeline_svg(timeline, {.title = title, .time = "simulated seconds", .memory = "activation bytes"}));
   }
 
+  RunDescription run_;
   compare::Sweep sweep_;
   ModelFlags model_;
-  std::string hardware_;
-  std::string profile_path_;
+  CostSourceFlags source_;
   bool measure_ = false;
   DeviceFlags device_;
   std::vector<std::string> out_paths_;

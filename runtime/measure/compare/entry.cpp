@@ -1,7 +1,5 @@
 #include "runtime/measure/compare/entry.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -42,7 +40,7 @@ void idealise(Entry& entry, const Variant& variant, const Layout& layout) {
     return;
   }
   // Some generators fit their order to the costs, so the ideal table is generated anew.
-  const std::string& name = variant.schedule;
+  const std::string& name = variant.name;
   const ScheduleRequest request{
       .ranks = table.ranks(),
       .microbatches = table.microbatches,
@@ -58,10 +56,6 @@ void idealise(Entry& entry, const Variant& variant, const Layout& layout) {
 }
 
 }  // namespace
-
-std::string Variant::label() const {
-  return chunks ? fmt::format("{} x{}", schedule, *chunks) : schedule;
-}
 
 Figures figures_of(const StepSummary& summary, std::vector<std::int64_t> activations) {
   const double work = std::ranges::max(summary.ranks, {}, &StepSummary::Rank::compute).compute;

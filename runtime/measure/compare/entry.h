@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "runtime/description/run_description.h"
 #include "runtime/planning/layout.h"
 #include "scheduler/timing/summary.h"
 
@@ -22,14 +24,8 @@ struct Setting {
   double network_speed = 1;
 };
 
-// A schedule, with one of the chunk counts that are swept.
-struct Variant {
-  std::string schedule;        // a generator's name, or a table's file
-  std::optional<int> chunks;   // set only if the schedule leaves the count open
-  std::optional<Table> table;  // the file's
-
-  std::string label() const;  // such as "hanayo x4"
-};
+// A variant is a schedule or a table file, with one of the chunk counts that are swept.
+using Variant = ScheduleDescription;
 
 // A level is a way to find a step's time: by the paper's closed formula, by evaluating the table at
 // ideal costs, by simulating the lowered programs, or by running them.
@@ -57,7 +53,7 @@ Figures figures_of(const StepSummary& summary, std::vector<std::int64_t> activat
 struct Entry {
   Setting setting;
   std::string schedule;
-  std::string label;
+  std::string label;  // with the chunk count, such as "hanayo x4"
   std::string refusal;  // why the variant cannot run here; if there is one, the rest is empty
 
   std::vector<double> split;  // blocks on each stage

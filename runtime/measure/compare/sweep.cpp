@@ -7,22 +7,28 @@
 
 #include "runtime/measure/lists.h"
 #include "runtime/measure/timed_steps.h"
+#include "runtime/planning/cost_source.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft::compare {
 namespace {
 
-constexpr int kUsualRanks = 4;
+std::string describe(const CostSource& source) {
+  if (const auto* hardware = std::get_if<Hardware>(&source)) return "a roofline of " + hardware->name;
+  if (const auto* file = std::get_if<ProfileFile>(&source))
+    return fmt::format("the profile '{}' of {}", file->path, file->profile.key.device);
+  return "a profile taken between the measured steps";
+}
 
 std::vector<Variant> variants_of(const Sweep& sweep) {
   std::vector<Variant> variants;
   for (const std::string& name : given_or(sweep.schedules, schedule_names())) {
     if (names_table_file(name)) {
-      variants.push_back({.schedule = name, .table = read_table(name)});
+      variants.push_back({.name = name, .table = read_table(name)});
     } else if (!leaves_chunks_open(name) || sweep.chunks.empty()) {
       variants.push_back({name});
     } else {
-      for (const int chunks : distinct(sweep.chunks)) variants.push_back({name, chunks});
+      for (const int chunks : distinct(sweep.chunks)) variants.push_back({.name = name, .chunks = chunks});
     }
   }
   return variants;
@@ -30,46 +36,45 @@ std::vector<Variant> variants_of(const Sweep& sweep) {
 
 }  // namespace
 
-Comparer::Comparer(const Sweep& sweep, const ModelChoice& model, CostSource source,
+Comparer::Comparer(const Sweep& sweep, RunDescription run, CostSource source,
                    std::optional<DType> dtype, ProcessGroup& world, const Compute* compute)
-    : model_(model),
+    : run_(std::move(run)),
       source_(std::move(source)),
-      dtype_(compute != nullptr ? compute->dtype : dtype.value_or(source_.usual_dtype())),
       steps_(sweep.steps),
       world_(world),
       compute_(compute),
-      variants_(variants_of(sweep)),
-      comparison_{.model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", model.name,
-                                       model.config.blocks, model.config.hidden, model.seq,
-                                       name_of(dtype_)),
-                  .costs = source_.description(),
-                  .memory_bytes = source_.memory_bytes()} {
-  list_settings(sweep);
+      variants_(variants_of(sweep)) {
+  const ModelledMachine modelled(source_, 1, dtype);
+  dtype_ = compute != nullptr ? compute->dtype : modelled.dtype();
+  list_settings(sweep, compute != nullptr ? compute->device->info().kind : modelled.kind());
+  const ModelChoice& model = run_.model;
+  comparison_ = {.model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", model.name,
+                                      model.config.blocks, model.config.hidden, model.seq,
+                                      name_of(dtype_)),
+                 .costs = describe(source_),
+                 .memory_bytes = device_capacity(source_)};
   if (compute != nullptr) {
     comparison_.device = compute->description;
     comparison_.notes = compute->notices;
   }
-  if (source_.profiled_ranks() == 1)
+  if (profiled_ranks(source_) == 1)
     comparison_.notes.emplace_back("the profile is of one rank, so links are simulated as free");
 }
 
-void Comparer::list_settings(const Sweep& sweep) {
-  const int replicas = sweep.replicas;
-  const std::optional<int> profiled = source_.profiled_ranks();
+void Comparer::list_settings(const Sweep& sweep, DeviceKind device) {
+  const int replicas = run_.mesh.replicas;
+  const std::optional<int> profiled = profiled_ranks(source_);
   int usual_ranks = profiled ? std::max(1, *profiled / replicas) : kUsualRanks;
   std::optional<int> usual_count;
-  const auto file = std::ranges::find_if(variants_, [](auto& each) { return !!each.table; });
+  const auto file = std::ranges::find_if(variants_, [](auto& each) { return each.table.has_value(); });
   if (file != variants_.end()) {
     usual_ranks = file->table->ranks();
     usual_count = file->table->microbatches;
   }
-  if (compute_ != nullptr) usual_ranks = pipeline_ranks({.ranks = world_.size(), .replicas = replicas});
+  if (compute_ != nullptr) usual_ranks = run_.mesh.over(world_.size()).pipeline;
   const std::vector<double> speeds = sweep.grid ? std::vector{0.1, 1.0, 10.0} : std::vector{1.0};
 
-  BatchRequest batch =
-      model_.batch_on(compute_ != nullptr ? compute_->device->info().kind : source_.device_kind());
-  batch.replicas = replicas;
-  batch.global_batch = sweep.global_batch;
+  RunDescription run = run_;
   for (const int ranks : given_or<int>(sweep.ranks, {usual_ranks})) {
     if (compute_ != nullptr && ranks * replicas > world_.size()) {
       throw std::invalid_argument(fmt::format(
@@ -79,10 +84,10 @@ void Comparer::list_settings(const Sweep& sweep) {
     for (const double network : given_or(sweep.network_speeds, speeds)) {
       for (const double compute : given_or(sweep.compute_speeds, speeds)) {
         for (const auto count : given_or(sweep.microbatches, std::vector{usual_count})) {
-          batch.microbatches = count;
-          const BatchSize size = choose_batch(batch);
-          settings_.push_back({ranks, replicas, size.microbatches, size.microbatch_size, model_.seq,
-                               compute, network});
+          run.batch.microbatches = count;
+          const BatchSize size = choose_batch(run, device);
+          settings_.push_back({ranks, replicas, size.microbatches, size.microbatch_size, run.model.seq,
+ compute, network});
         }
       }
     }
@@ -96,7 +101,7 @@ void Comparer::run(const std::function<void()>& after_setting) {
     ProcessGroup group = world_.split(member ? 0 : 1);
     if (!member) continue;
     for (const Variant& variant : variants_) {
-      const Entry blank{setting, variant.schedule, variant.label()};
+      const Entry blank{setting, variant.name, variant.chunks ? fmt::format("{} x{}", variant.name, *variant.chunks) : variant.name};
       Entry& entry = comparison_.entries.emplace_back(blank);
       try {
         assess(entry, variant, group);
@@ -111,38 +116,44 @@ void Comparer::run(const std::function<void()>& after_setting) {
   }
 }
 
+// All variants share one profile, so that noise cannot give one of them a better split.
+CostSource Comparer::costs_to_run_by(const Setting& setting, ProcessGroup& group) {
+  if (!std::holds_alternative<Measure>(source_)) return source_;
+  const std::pair key(group.size(), setting.microbatch_size);
+  if (!profiled_.contains(key)) {
+    const Model model(run_.model.config, {setting.microbatch_size, setting.seq, dtype_});
+    KernelContext kernels(group, *compute_, model);
+    profiled_[key] = measure_timings(group, kernels, model, /*seconds=*/1);
+  }
+  return profiled_[key];
+}
+
 void Comparer::assess(Entry& entry, const Variant& variant, ProcessGroup& group) {
   const Setting& setting = entry.setting;
-  const Model model(model_.config, {setting.microbatch_size, model_.seq, dtype_});
-  const LayoutRequest request{.schedule = variant.schedule,
-                              .table = variant.table,
-                              .ranks = setting.ranks * setting.replicas,
-                              .replicas = setting.replicas,
-                              .microbatches = setting.microbatches,
-                              .chunks = variant.chunks};
-  Timings timings = sped_up(source_.timings_for(model, group, compute_), setting.compute_speed,
-                            setting.network_speed);
+  RunDescription description{.model = {.config = run_.model.config, .seq = setting.seq, .microbatch_size = setting.microbatch_size},
+                             .mesh = run_.mesh,
+                             .batch = {.microbatches = setting.microbatches},
+                             .schedule = variant,
+                             .optimizer = kEndlessTraining};
   if (compute_ == nullptr) {
-    timeline_ = predict(entry, variant, make_layout(model, request, timings), timings);
+    ModelledMachine machine(source_, setting.ranks * setting.replicas, dtype_, {setting.compute_speed, setting.network_speed});
+    const RunPlan plan = plan_run(description, machine);
+    timeline_ = predict(entry, variant, plan.layout, plan.timings);
     return;
   }
-  const PreparedRun run(group, *compute_,
-                        {.config = model_.config,
-                         .microbatch_size = setting.microbatch_size,
-                         .seq = model_.seq,
-                         .layout = request,
-                         .timings = timings});
+  const PreparedRun run(group, *compute_, std::move(description), costs_to_run_by(setting, group));
   TimedSteps steps = time_steps(group, run,
                                 {.steps = steps_,
                                  .warmup_steps = 1,
                                  .summarized_steps = steps_,
                                  .measures_activations = true,
-                                 .profiles_layers = source_.is_live()});
+                                 .profiles_layers = std::holds_alternative<Measure>(source_)});
   if (group.rank() != 0) return;
   steps.activation_bytes.resize(setting.ranks);
   entry.levels[kMeasured] = figures_of(steps.summary, steps.activation_bytes);
   // The layout that ran is simulated with the layer times that were taken between its steps.
-  if (steps.timings) timings = {steps.timings->layers, steps.timings->optimizer, timings.network};
+  Timings timings = steps.timings.value_or(run.timings());
+  timings.network = run.timings().network;
   Layout layout = run.layout();
   layout.workload = workload_of(run.model(), timings);
   timeline_ = predict(entry, variant, layout, timings);

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "runtime/description/model_choice.h"
 #include "runtime/measure/compare/entry.h"
-#include "runtime/measure/cost_source.h"
+#include "runtime/planning/machine.h"
 
 namespace stagecraft::compare {
 
@@ -17,8 +18,6 @@ struct Sweep {
   std::vector<int> chunks;
   std::vector<int> ranks;
   std::vector<int> microbatches;
-  int replicas = 1;
-  std::optional<std::int64_t> global_batch;
   std::vector<double> compute_speeds;
   std::vector<double> network_speeds;
   bool grid = false;  // makes both speeds default to 0.1, 1 and 10
@@ -29,9 +28,10 @@ struct Sweep {
 // are whole.
 class Comparer {
  public:
-  // Checks all the input, and does not communicate. `compute` is null unless the schedules are to
-  // be run. Throws std::invalid_argument.
-  Comparer(const Sweep& sweep, const ModelChoice& model, CostSource source,
+  // `run` gives the model, the replicas and the global batch. `compute` is null unless the
+  // schedules are to be run; only then may `source` ask for a measurement. This checks all the
+  // input, does not communicate, and throws std::invalid_argument.
+  Comparer(const Sweep& sweep, RunDescription run, CostSource source,
            std::optional<DType> dtype, ProcessGroup& world, const Compute* compute);
 
   std::size_t variant_count() const { return variants_.size(); }
@@ -46,17 +46,19 @@ class Comparer {
   const std::optional<std::string>& failure() const { return failure_; }
 
  private:
-  void list_settings(const Sweep& sweep);
+  void list_settings(const Sweep& sweep, DeviceKind device);
+  CostSource costs_to_run_by(const Setting& setting, ProcessGroup& group);
   void assess(Entry& entry, const Variant& variant, ProcessGroup& group);
 
-  ModelChoice model_;
+  RunDescription run_;
   CostSource source_;
-  DType dtype_;
+  DType dtype_ = DType::bf16;
   int steps_;
   ProcessGroup& world_;
   const Compute* compute_;
   std::vector<Variant> variants_;
   std::vector<Setting> settings_;
+  std::map<std::pair<int, std::int64_t>, Timings> profiled_;  // by ranks and microbatch size
 
   Comparison comparison_;
   Timeline timeline_;

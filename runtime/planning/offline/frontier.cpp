@@ -39,6 +39,8 @@ void add_schedule(const ProblemBuilder& builder, const std::string& name, Fronti
       point->schedules.emplace_back(name, asked.objective == "span" ? step.span : step.makespan);
     }
   } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): lower limits fail too
+  } catch (const AgreedFailure& failure) {  // the model cannot be cut into the schedule's stages
+    if (!failure.bad_input()) throw;
   }
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/planning/estimates.h"
+#include "runtime/planning/run_plan.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft::offline {
@@ -28,12 +29,10 @@ int chunks_of(const PlanRequest& request, int ranks) {
 
 }  // namespace
 
-ProblemBuilder::ProblemBuilder(PlanRequest request, ProcessGroup& group) : request_(std::move(request)) {
-  const auto& source = request_.source;
+ProblemBuilder::ProblemBuilder(PlanRequest request) : request_(std::move(request)) {
+  ranks_ = request_.ranks.value_or(profiled_ranks(request_.source).value_or(kUsualRanks));
   std::optional<BatchSize> batch;  // as `train` would choose it
-  if (source) batch = choose_batch(request_.model->batch_on(source->device_kind()));
-  const std::optional<int> profiled = source ? source->profiled_ranks() : std::nullopt;
-  ranks_ = request_.ranks.value_or(profiled.value_or(kUsualRanks));
+  if (has_model()) batch = choose_batch(*request_.run, ModelledMachine(request_.source, ranks_).kind());
   microbatches_ = request_.microbatches.value_or(batch ? batch->microbatches : 2 * ranks_);
   chunks_ = chunks_of(request_, ranks_);
   check_table_size(ranks_, std::int64_t{ranks_} * chunks_, microbatches_);
@@ -42,26 +41,28 @@ ProblemBuilder::ProblemBuilder(PlanRequest request, ProcessGroup& group) : reque
     throw std::invalid_argument(fmt::format(
         "--memory-limit has {} numbers; give one, or one for each of the {} ranks", limits, ranks_));
   }
-  if (batch) choose_microbatch_size(batch->microbatch_size, group);
+  if (batch) fix_batch(batch->microbatch_size);
 }
 
 // A default size is halved, down to the model's base size, until 1F1B fits in the memory limit. A
 // profile holds for only one size, which therefore stays.
-void ProblemBuilder::choose_microbatch_size(std::int64_t usual, ProcessGroup& group) {
-  const ModelChoice& choice = *request_.model;
-  CostSource& source = *request_.source;
-  const bool may_shrink =
-      !choice.microbatch_size && !source.profiled_ranks() && !request_.memory_limits.empty();
-  for (std::int64_t size = usual;; size /= 2) {
-    model_ = std::make_unique<Model>(choice.config,
-                                    MicrobatchShape{size, choice.seq, source.usual_dtype()});
-    timings_ = source.timings_for(*model_, group, nullptr);
-    if (!may_shrink || size <= choice.base_microbatch.samples) return;
-    const Layout layout =
-        make_layout(*model_, {.ranks = ranks_, .microbatches = microbatches_}, timings_);
-    if (static_cast<double>(largest_total(layout)) <= std::ranges::min(request_.memory_limits))
-      return;
+void ProblemBuilder::fix_batch(std::int64_t usual_size) {
+  ModelChoice& model = request_.run->model;
+  const std::vector<double>& limits = request_.memory_limits;
+  const bool may_shrink = !model.microbatch_size && !profiled_ranks(request_.source) && !limits.empty();
+  request_.run->batch.microbatches = microbatches_;
+  std::int64_t& size = model.microbatch_size.emplace(usual_size);
+  while (may_shrink && size > model.base_microbatch.samples &&
+         static_cast<double>(largest_total(layout_for("1f1b", std::nullopt))) > std::ranges::min(limits)) {
+    size /= 2;
   }
+}
+
+Layout ProblemBuilder::layout_for(const std::string& schedule, std::optional<int> chunks) const {
+  RunDescription description = *request_.run;
+  description.schedule = {.name = schedule, .chunks = chunks};
+  ModelledMachine machine(request_.source, ranks_);
+  return plan_run(description, machine).layout;
 }
 
 Stages ProblemBuilder::stages_for(const std::string& schedule, std::optional<int> chunks) const {
@@ -71,10 +72,7 @@ Stages ProblemBuilder::stages_for(const std::string& schedule, std::optional<int
     if (stages == ranks_ * chunks_) return {request_.costs.resolve(shares)};
     return {recut(request_.costs.resolve(std::vector<double>(ranks_ * chunks_, 1)), shares)};
   }
-  const Layout layout = make_layout(
-      *model_,
-      {.schedule = schedule, .ranks = ranks_, .microbatches = microbatches_, .chunks = chunks},
-      timings_);
+  const Layout layout = layout_for(schedule, chunks);
   Stages stages = {stage_costs(layout.workload, layout.split), blocks_of(layout.split)};
   stages.costs.ranks_per_channel = request_.costs.ranks_per_channel;
   for (StageCost& cost : stages.costs.stages) {
@@ -90,7 +88,7 @@ Stages ProblemBuilder::stages_for(const std::string& schedule, std::optional<int
 // The planner's limits are on the activations alone.
 std::vector<double> ProblemBuilder::limits_for(const Stages& stages) const {
   std::vector<double> limits = request_.memory_limits;
-  if (limits.empty()) limits = {has_model() ? request_.source->memory_bytes() : planner::kInfinity};
+  if (limits.empty()) limits = {device_capacity(request_.source)};
   limits.resize(ranks_, limits[0]);
   for (std::size_t rank = 0; rank < stages.fixed_memory.size(); ++rank)
     limits[rank] = std::max(0.0, limits[rank] - stages.fixed_memory[rank]);
@@ -107,7 +105,7 @@ std::vector<PlacedProblem> ProblemBuilder::problems(bool may_recut) const {
     if (request_.placement != name_of(placement)) {
       if (!any_placement || (chunks != chunks_ && !any_chunks)) continue;
       if (placement == Placement::Loop && chunks == 1) continue;  // the same as linear
-      if (!found.empty() && has_model() && ranks_ * chunks > model_->layer_count()) continue;
+      if (!found.empty() && has_model() && ranks_ * chunks > Model::layers_for(request_.run->model.config)) continue;
     }
     Stages stages = stages_for(planner::fixed_schedule_of(placement), chunks);
     planner::Problem problem = {

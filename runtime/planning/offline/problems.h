@@ -1,19 +1,15 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "runtime/description/model_choice.h"
-#include "runtime/measure/cost_source.h"
+#include "runtime/planning/cost_source.h"
 #include "scheduler/listed_costs.h"
 #include "scheduler/planner/problem.h"
 
 // Planning a table ahead of a run, as `stagecraft plan` does.
 namespace stagecraft::offline {
-
-inline constexpr int kUsualRanks = 4;
 
 // What to plan for. A value that is left out has the default of its flag.
 struct PlanRequest {
@@ -24,8 +20,8 @@ struct PlanRequest {
   std::string objective = "makespan";
   std::vector<double> memory_limits;  // one for all ranks, or one for each
   ListedCosts costs;
-  std::optional<ModelChoice> model;  // with `source`, gives the costs in place of the lists
-  std::optional<CostSource> source;
+  std::optional<RunDescription> run;  // its model gives the costs, in place of the lists
+  CostSource source;                  // of that model's times
   std::optional<double> offload_bandwidth;
 };
 
@@ -44,16 +40,17 @@ struct PlacedProblem {
   Stages stages;
 };
 
-// Turns a request into the planner's problems. Bad input throws std::invalid_argument.
+// Turns a request into the planner's problems. Bad input throws std::invalid_argument or
+// AgreedFailure.
 class ProblemBuilder {
  public:
-  ProblemBuilder(PlanRequest request, ProcessGroup& group);
+  explicit ProblemBuilder(PlanRequest request);
 
   const PlanRequest& request() const { return request_; }
   int ranks() const { return ranks_; }
   int microbatches() const { return microbatches_; }
-  bool has_model() const { return model_ != nullptr; }
-  std::int64_t microbatch_size() const { return model_->shape().samples; }
+  bool has_model() const { return request_.run.has_value(); }
+  std::int64_t microbatch_size() const { return *request_.run->model.microbatch_size; }
 
   // Listed costs are cut anew if the schedule has another number of stages.
   Stages stages_for(const std::string& schedule, std::optional<int> chunks) const;
@@ -63,15 +60,14 @@ class ProblemBuilder {
   std::vector<PlacedProblem> problems(bool may_recut) const;
 
  private:
-  void choose_microbatch_size(std::int64_t usual, ProcessGroup& group);
+  void fix_batch(std::int64_t usual_size);
+  Layout layout_for(const std::string& schedule, std::optional<int> chunks) const;
   std::vector<double> limits_for(const Stages& stages) const;
 
   PlanRequest request_;
   int ranks_;
   int microbatches_;
   int chunks_;  // the count that listed costs are meant for
-  std::unique_ptr<Model> model_;
-  Timings timings_;
 };
 
 }  // namespace stagecraft::offline
