@@ -21,7 +21,8 @@
 namespace stagecraft {
 namespace {
 
-// The time limit also counts the loading of the libraries, which took CPU time before this line ran.
+// The time limit also counts the loading of the libraries, which took CPU time before this line
+// ran.
 const double kProgramStart = planner::now() - static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
 
 std::atomic<bool> interrupted = false;
@@ -33,11 +34,14 @@ void note_interrupt(int signal) {
 }
 
 std::string describe_frontier(const offline::Frontier& frontier) {
-  const auto text = [](double value) { return std::isnan(value) ? "-" : fmt::format("{:.7g}", value); };
+  const auto text = [](double value) {
+    return std::isnan(value) ? "-" : fmt::format("{:.7g}", value);
+  };
   TableOutput::Rows rows = {{"limit", "best named", "its time", "pipeoffload", "plan", "placement",
                              "start", "less search", "less MILP", "bound"}};
   for (const offline::FrontierPoint& point : frontier) {
-    const auto best = std::ranges::min_element(point.schedules, {}, [](auto& each) { return each.second; });
+    const auto best =
+        std::ranges::min_element(point.schedules, {}, [](auto& each) { return each.second; });
     const std::string name = best == point.schedules.end() ? "-" : best->first;
     auto& row = rows.emplace_back(std::vector{text(point.limit), name, text(point.time_of(name)),
                                               text(point.time_of("pipeoffload"))});
@@ -56,48 +60,73 @@ class PlanCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags.section("Size");
-    flags.add("--ranks", &request_.ranks, fmt::format("ranks in the pipeline; by default the profile's, or {}", kUsualRanks))
+    flags
+        .add("--ranks", &request_.ranks,
+             fmt::format("ranks in the pipeline; by default the profile's, or {}", kUsualRanks))
         .at_least(1)
         .at_most(kMaxRanks);
-    flags.add("--microbatches", &request_.microbatches, "by default 2 for each rank, or with a model as in `train`")
+    flags
+        .add("--microbatches", &request_.microbatches,
+             "by default 2 for each rank, or with a model as in `train`")
         .at_least(1);
-    flags.add("--chunks", &request_.chunks, "stages on each rank; by default 1 for linear, and otherwise 2")
+    flags
+        .add("--chunks", &request_.chunks,
+             "stages on each rank; by default 1 for linear, and otherwise 2")
         .at_least(1);
-    flags.add("--placement", &request_.placement, "how the stages lie on the ranks; auto tries each way that --chunks allows")
+    flags
+        .add("--placement", &request_.placement,
+             "how the stages lie on the ranks; auto tries each way that --chunks allows")
         .one_of({"linear", "loop", "v", "auto"});
-    flags.add("--objective", &request_.objective, "what to shorten: the whole step, or the longest rank's part of it")
+    flags
+        .add("--objective", &request_.objective,
+             "what to shorten: the whole step, or the longest rank's part of it")
         .one_of({"makespan", "span"});
     costs_.declare(flags);
-    flags.add("--memory-limit", &request_.memory_limits,
-             "one for all ranks, or one for each. It is in the unit of --memory, or with a model it "
-             "counts all bytes on a device")
+    flags
+        .add(
+            "--memory-limit", &request_.memory_limits,
+            "one for all ranks, or one for each. It is in the unit of --memory, or with a model it "
+            "counts all bytes on a device")
         .at_least(0);
     model_.declare(flags);
     flags.section("Costs from a model, in place of the stages' costs");
     source_.declare(flags);
-    flags.add("--offload-bandwidth", &request_.offload_bandwidth, "bytes a second; without this flag, nothing is offloaded")
+    flags
+        .add("--offload-bandwidth", &request_.offload_bandwidth,
+             "bytes a second; without this flag, nothing is offloaded")
         .at_least(1);
 
     flags.section("Effort");
-    flags.add("--time-limit", &effort_.time_limit,
-             fmt::format("in seconds; by default {}, or no limit with --iterations", offline::kUsualSeconds))
+    flags
+        .add("--time-limit", &effort_.time_limit,
+             fmt::format("in seconds; by default {}, or no limit with --iterations",
+                         offline::kUsualSeconds))
         .at_least(0);
-    flags.add("--iterations", &effort_.iterations, "steps of the search; the same count and seed give the same table")
+    flags
+        .add("--iterations", &effort_.iterations,
+             "steps of the search; the same count and seed give the same table")
         .at_least(0);
     flags.add("--seed", &seed_, "the random seed of the search");
-    flags.add("--solver", &solver_, "auto runs the search, and also the MILP if the problem is small")
+    flags
+        .add("--solver", &solver_,
+             "auto runs the search, and also the MILP if the problem is small")
         .one_of({"auto", "search", "milp"});
-    flags.add("--cache", &effort_.options.cache_folder, "a folder that keeps solved problems, and helps to start similar ones")
+    flags
+        .add("--cache", &effort_.options.cache_folder,
+             "a folder that keeps solved problems, and helps to start similar ones")
         .writes(FileKind::plan_cache);
     flags.add("--start", &start_path_, "a table of your own to improve on");
     flags.section("Other solvers");
     flags.add("--mps", &mps_path_, "write the MILP to this file").writes(FileKind::milp);
     flags.add("--solution", &solution_path_, "start from another solver's solution to the MILP");
     output_.declare(flags);
-    flags.add("--frontier", &frontier_path_,
+    flags
+        .add("--frontier", &frontier_path_,
              "an .svg file: step time against memory limit, for the planner and every schedule")
         .writes({{FileKind::picture, ".svg"}});
-    flags.add("--frontier-limits", &frontier_limits_, "the limits to plan for; by default from 1/4 to 2 times 1F1B's memory")
+    flags
+        .add("--frontier-limits", &frontier_limits_,
+             "the limits to plan for; by default from 1/4 to 2 times 1F1B's memory")
         .at_least(0);
   }
 
@@ -179,8 +208,9 @@ class PlanCommand final : public Command {
   void print_text(const offline::ProblemBuilder& builder, const offline::BestPlan& best) const {
     const auto& [placed, result] = best;
     const auto& [start, value] = result.starts[0];
-    output_.print_text({output_.time_row("lower bound on the " + request_.objective, result.lower_bound),
-                        output_.time_row(fmt::format("best start ({})", start), value)});
+    output_.print_text(
+        {output_.time_row("lower bound on the " + request_.objective, result.lower_bound),
+         output_.time_row(fmt::format("best start ({})", start), value)});
     print_out("{} placement; {}\n", name_of(placed.placement),
               result.is_optimal
                   ? "proven best"

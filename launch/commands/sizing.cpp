@@ -24,14 +24,18 @@ class SizingCommand final : public Command {
     flags.section("Run");
     flags.add("--ranks", &ranks_, "GPUs in the pipeline").at_least(1);
     flags.add("--schedule", &run_.schedule.name, "a schedule's name, or a CSV table");
-    flags.add("--microbatches", &run_.batch.microbatches, "microbatches in a step; by default as in `train`").at_least(1);
+    flags
+        .add("--microbatches", &run_.batch.microbatches,
+             "microbatches in a step; by default as in `train`")
+        .at_least(1);
     recompute_.declare(flags);
     flags.section("Cluster");
     flags.add("--hardware", &hardware_, "a hardware preset or file, as in `compare`");
     flags.add("--host-rate", &host_rate_, "bytes a second that move between a GPU and host memory");
     flags.add("--ssds", &ssds_, "how many SSDs each GPU has").at_least(1e-3);
     flags.add("--ssd-rate", &ssd_rate_, "bytes a second that one SSD sustains");
-    flags.add("--ssd-endurance", &endurance_, "how many bytes one SSD is rated to write in its life");
+    flags.add("--ssd-endurance", &endurance_,
+              "how many bytes one SSD is rated to write in its life");
     flags.section("Output");
     flags.add("--json", &json_, "print one JSON object");
   }

@@ -15,15 +15,21 @@ namespace stagecraft {
 struct CostFlags : ListedCosts {
   void declare(Flags& flags) {
     flags.section("Costs of one microbatch on a stage (one set for all stages, or a set for each)");
-    flags.add("--time", &times, "F,B,W: the times of the forward, input gradient and weight gradient")
+    flags
+        .add("--time", &times,
+             "F,B,W: the times of the forward, input gradient and weight gradient")
         .at_least(0);
     flags.add("--latency", &latency, "the time of a hop between ranks, in the unit of --time")
         .at_least(0);
-    flags.add("--memory", &memory, "X,Y: X is held from F to the end of B, and Y from then to the end of W")
+    flags
+        .add("--memory", &memory,
+             "X,Y: X is held from F to the end of B, and Y from then to the end of W")
         .at_least(0);
     flags.add("--offload-time", &offload_times, "the time to offload or to reload all of X")
         .at_least(0);
-    flags.add("--ranks-per-channel", &ranks_per_channel, "how many neighbouring ranks share an offload channel")
+    flags
+        .add("--ranks-per-channel", &ranks_per_channel,
+             "how many neighbouring ranks share an offload channel")
         .at_least(1);
   }
 };
@@ -32,9 +38,10 @@ struct CostFlags : ListedCosts {
 class CostSourceFlags {
  public:
   void declare(Flags& flags) {
-    flags.add("--hardware", &hardware_,
-              fmt::format("estimate the times for a hardware file, or for one of {}; by default h100",
-                          fmt::join(hardware_names(), ", ")));
+    flags.add(
+        "--hardware", &hardware_,
+        fmt::format("estimate the times for a hardware file, or for one of {}; by default h100",
+                    fmt::join(hardware_names(), ", ")));
     flags.add("--profile", &profile_path_, "take the times from this file of `stagecraft profile`");
   }
 

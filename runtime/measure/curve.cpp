@@ -49,9 +49,11 @@ void time_round(ProcessGroup& group, const PreparedRun& run, int steps, Point& p
 
 std::vector<std::string> strategy_names() { return distinct(kStrategies, &Strategy::name); }
 
-std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescription description, const Sweep& sweep) {
+std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescription description,
+                           const Sweep& sweep) {
   std::vector<int> sizes = sweep.microbatch_sizes;
-  if (sizes.empty()) sizes = halves_up_to(description.model.microbatch_size_on(compute.device->info().kind));
+  if (sizes.empty())
+    sizes = halves_up_to(description.model.microbatch_size_on(compute.device->info().kind));
   description.optimizer = kEndlessTraining;
   std::vector<Point> points;
   for (const int size : sizes) {
@@ -87,8 +89,9 @@ std::string csv_of(const std::vector<Point>& points) {
       "strategy,microbatch_size,peak_activation_bytes,step_seconds,tokens_per_second,"
       "model_flops_per_second\n";
   for (const auto& [strategy, size, failure, bytes, seconds, tokens, flops] : points) {
-    text += fmt::format("{},{},{}\n", strategy, size,
-                        failure.empty() ? fmt::format("{},{},{},{}", bytes, seconds, tokens, flops) : ",,,");
+    text += fmt::format(
+        "{},{},{}\n", strategy, size,
+        failure.empty() ? fmt::format("{},{},{},{}", bytes, seconds, tokens, flops) : ",,,");
   }
   return text;
 }

@@ -32,7 +32,8 @@ struct Point {
 
 // A point for each microbatch size and strategy. All ranks call this together. Throws AgreedFailure
 // if no point can run.
-std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescription description, const Sweep& sweep);
+std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescription description,
+                           const Sweep& sweep);
 
 std::string csv_of(const std::vector<Point>& points);
 std::string svg_of(const std::vector<Point>& points, const std::string& title);

@@ -7,7 +7,8 @@
 
 namespace stagecraft {
 
-OffloadLoad simulate_offload_load(const RunDescription& description, const Hardware& hardware, int ranks) {
+OffloadLoad simulate_offload_load(const RunDescription& description, const Hardware& hardware,
+                                  int ranks) {
   const std::string& name = description.schedule.name;
   if (!names_table_file(name)) schedule_summary(name);  // throws unless a generator has this name
   ModelledMachine machine(hardware, ranks);

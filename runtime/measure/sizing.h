@@ -14,6 +14,7 @@ struct OffloadLoad {
 
 // The description must name one schedule or table. Bad input throws std::invalid_argument or
 // AgreedFailure.
-OffloadLoad simulate_offload_load(const RunDescription& description, const Hardware& hardware, int ranks);
+OffloadLoad simulate_offload_load(const RunDescription& description, const Hardware& hardware,
+                                  int ranks);
 
 }  // namespace stagecraft

@@ -14,7 +14,8 @@ namespace stagecraft {
 // The optimizer of a run that is timed. It has no last step, so every step loads the next batch, as
 // in a long run.
 inline const OptimizerDescription kEndlessTraining = {
-    .steps = std::numeric_limits<std::int64_t>::max(), .learning_rate = {.peak = 1e-4, .floor = 1e-4}};
+    .steps = std::numeric_limits<std::int64_t>::max(),
+    .learning_rate = {.peak = 1e-4, .floor = 1e-4}};
 
 struct TimingOptions {
   std::optional<int> steps;         // by default, as many as fill `seconds`, and at least three

@@ -13,8 +13,8 @@
 namespace stagecraft {
 namespace {
 
-// The dense bf16 FLOP/s of each card, by the name that CUDA gives it. These are NVIDIA's figures, as
-// llm.c (llmc/mfu.h) and torchtitan (tools/utils.py) quote them. NVIDIA's data sheets lead with
+// The dense bf16 FLOP/s of each card, by the name that CUDA gives it. These are NVIDIA's figures,
+// as llm.c (llmc/mfu.h) and torchtitan (tools/utils.py) quote them. NVIDIA's data sheets lead with
 // twice as much, which holds only for 2:4 sparse weights.
 constexpr auto kDensePeaks = std::to_array<std::pair<std::string_view, double>>({
     {"NVIDIA A100-SXM4-40GB", 312e12},

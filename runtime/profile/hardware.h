@@ -10,7 +10,8 @@
 namespace stagecraft {
 
 // The FLOP/s of a card's tensor cores without sparsity, by the name that CUDA gives the card. There
-// is none for fp32. The whole name must be known, since a PCIe card or a MIG slice has its own peak.
+// is none for fp32. The whole name must be known, since a PCIe card or a MIG slice has its own
+// peak.
 std::optional<double> dense_peak_flops(std::string_view device_name, DType dtype);
 
 // A cluster as its data sheets describe it. It gives timings for any model, and needs no device.
@@ -28,7 +29,8 @@ struct Hardware {
 
 std::vector<std::string> hardware_names();
 
-// The preset of that name, or else the file at that path. Both functions throw std::invalid_argument.
+// The preset of that name, or else the file at that path. Both functions throw
+// std::invalid_argument.
 Hardware find_hardware(const std::string& name_or_path);
 Hardware read_hardware(const std::string& path);
 

@@ -44,28 +44,38 @@ class BenchCommand final : public Command {
     flags.add("--workload", &sweep_.workloads,
               fmt::format("any of {}; by default two that suit the device, unless a model is given",
                           fmt::join(workloads, ", ")));
-    flags.add("--schedule", &sweep_.schedules,
-              "names, CSV tables or `all`; by default 1f1b, and on several ranks zb-h1 and zb-v too");
-    flags.add("--ranks", &sweep_.ranks, "how many of the job's ranks a case uses; by default one, and then all")
+    flags.add(
+        "--schedule", &sweep_.schedules,
+        "names, CSV tables or `all`; by default 1f1b, and on several ranks zb-h1 and zb-v too");
+    flags
+        .add("--ranks", &sweep_.ranks,
+             "how many of the job's ranks a case uses; by default one, and then all")
         .at_least(1);
-    flags.add("--microbatches", &sweep_.microbatches, "microbatches in a step; by default the workload's, or 8")
+    flags
+        .add("--microbatches", &sweep_.microbatches,
+             "microbatches in a step; by default the workload's, or 8")
         .at_least(1);
     flags.add("--chunks", &sweep_.chunks, "stages on each rank, if the schedule allows a choice")
         .at_least(1);
-    flags.add("--replicas", &sweep_.replicas, "data-parallel pipelines that share each case's ranks").at_least(1);
-    flags.add("--strategies", &sweep_.strategies,
-              "train one batch in each way: on one device, data parallel, in a naive pipeline, in a "
-              "pipeline with microbatches, and in each hybrid");
+    flags
+        .add("--replicas", &sweep_.replicas, "data-parallel pipelines that share each case's ranks")
+        .at_least(1);
+    flags.add(
+        "--strategies", &sweep_.strategies,
+        "train one batch in each way: on one device, data parallel, in a naive pipeline, in a "
+        "pipeline with microbatches, and in each hybrid");
     model_.declare(flags);
 
     flags.section("Timing");
-    flags.add("--seconds", &timing_.seconds, "how long to time each case; it takes at least 3 steps")
+    flags
+        .add("--seconds", &timing_.seconds, "how long to time each case; it takes at least 3 steps")
         .at_least(0)
         .at_most(3600);
     flags.add("--steps", &timing_.steps, "timed steps in each case, in place of --seconds")
         .at_least(1)
         .at_most(1e5);
-    flags.add("--warmup-steps", &timing_.warmup_steps,
+    flags
+        .add("--warmup-steps", &timing_.warmup_steps,
              "untimed steps at the start of each case; by default they fill a quarter of --seconds")
         .at_least(1);
     flags.add("--no-probes", &no_probes_, "do not measure the rates of the devices and the links");
@@ -88,10 +98,12 @@ class BenchCommand final : public Command {
     std::optional<Results> baseline;
     group.agree([&] {
       if (model_.given() && !sweep_.workloads.empty()) {
-        throw std::invalid_argument(fmt::format(
-            "--workload is '{}' and a model flag is given too, but a named workload is fixed; leave "
-            "--workload out and give the whole shape, such as --model gpt2-124m --microbatch-size 16",
-            sweep_.workloads[0]));
+        throw std::invalid_argument(
+            fmt::format("--workload is '{}' and a model flag is given too, but a named workload is "
+                        "fixed; leave "
+                        "--workload out and give the whole shape, such as --model gpt2-124m "
+                        "--microbatch-size 16",
+                        sweep_.workloads[0]));
       }
       if (model_.given()) sweep_.model = model_.resolve();
       sweep_.check(group.size());

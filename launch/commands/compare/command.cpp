@@ -36,7 +36,9 @@ class CompareCommand final : public Command {
     model_.declare(flags);
 
     flags.section("Sweep (every combination of the lists)");
-    flags.add("--ranks", &sweep_.ranks, "ranks in a pipeline; by default the job's, the table's or the profile's, or 4")
+    flags
+        .add("--ranks", &sweep_.ranks,
+             "ranks in a pipeline; by default the job's, the table's or the profile's, or 4")
         .at_least(1)
         .at_most(kMaxRanks);
     flags.add("--microbatches", &sweep_.microbatches, "by default the table's, or as in `train`")
@@ -44,11 +46,15 @@ class CompareCommand final : public Command {
         .at_most(1 << 24);
     flags.add("--chunks", &sweep_.chunks, "stages on each rank, if the schedule allows a choice")
         .at_least(1);
-    flags.add("--replicas", &run_.mesh.replicas, "data-parallel pipelines, each with its own samples")
+    flags
+        .add("--replicas", &run_.mesh.replicas,
+             "data-parallel pipelines, each with its own samples")
         .at_least(1)
         .at_most(4096);
-    flags.add("--global-batch", &run_.batch.global_batch,
-             "samples in a step; it sets --microbatches, or the microbatch size if that flag is given")
+    flags
+        .add("--global-batch", &run_.batch.global_batch,
+             "samples in a step; it sets --microbatches, or the microbatch size if that flag is "
+             "given")
         .at_least(1)
         .at_most(1 << 24);
     flags.add("--compute-speed", &sweep_.compute_speeds, "simulate devices this many times as fast")
@@ -64,7 +70,9 @@ class CompareCommand final : public Command {
     flags.add("--measure", &measure_,
               "also run each schedule, under mpirun. Without --hardware or --profile, the layers "
               "are profiled between the steps");
-    flags.add("--steps", &sweep_.steps, "steps that --measure times; it reports their median").at_least(1).at_most(10000);
+    flags.add("--steps", &sweep_.steps, "steps that --measure times; it reports their median")
+        .at_least(1)
+        .at_most(10000);
     device_.declare(flags);
 
     flags.section("Output");
@@ -83,7 +91,8 @@ class CompareCommand final : public Command {
     CostSource source = Measure::yes;
     world.agree([&] {
       if (source_.given() || !measure_) source = source_.resolve();
-      if (measure_ && (sweep_.grid || !sweep_.compute_speeds.empty() || !sweep_.network_speeds.empty())) {
+      if (measure_ &&
+          (sweep_.grid || !sweep_.compute_speeds.empty() || !sweep_.network_speeds.empty())) {
         throw std::invalid_argument(
             "--measure runs at the machine's own speed, but --grid, --compute-speed or "
             "--network-speed asks for another; leave one out");
@@ -94,8 +103,8 @@ class CompareCommand final : public Command {
     std::optional<Comparer> comparer;
     world.agree([&] {
       run_.model = model_.resolve();
-      comparer.emplace(sweep_, run_, source,
-                       device_.resolve().dtype, world, compute ? &*compute : nullptr);
+      comparer.emplace(sweep_, run_, source, device_.resolve().dtype, world,
+                       compute ? &*compute : nullptr);
       if (timeline_path_.empty() || comparer->entry_count() == 1) return;
       throw std::invalid_argument(fmt::format(
           "--timeline draws one step, but this compares {}; name one schedule, and sweep nothing",
@@ -120,7 +129,8 @@ class CompareCommand final : public Command {
     if (!has_results(comparison)) return;
     if (printed_ == 0) write_standard_output(describe_sources(comparison));
     for (; printed_ < comparison.entries.size(); printed_ += comparer.variant_count()) {
-      const auto entries = std::span(comparison.entries).subspan(printed_, comparer.variant_count());
+      const auto entries =
+          std::span(comparison.entries).subspan(printed_, comparer.variant_count());
       write_standard_output(describe_entries(entries, comparison.memory_bytes, per_rank_));
     }
   }
@@ -129,7 +139,8 @@ class CompareCommand final : public Command {
     if (json_) {
       write_standard_output(json_of(comparison));
     } else if (comparison.entries.size() == 1) {
-      print_out("Simulated timeline, in seconds:\n{}", timeline_text(timeline, standard_output_style()));
+      print_out("Simulated timeline, in seconds:\n{}",
+                timeline_text(timeline, standard_output_style()));
     }
     for (const std::string& path : out_paths_)
       write_output(path, names_picture(path) ? svg_of(comparison, metric_) : csv_of(comparison));
@@ -137,7 +148,9 @@ class CompareCommand final : public Command {
     const compare::Entry& entry = comparison.entries[0];
     const std::string title = fmt::format("{}, {}: simulated from {}", entry.label,
                                           describe_setting(entry.setting), comparison.costs);
-    write_output(timeline_path_, timeline_svg(timeline, {.title = title, .time = "simulated seconds", .memory = "activation bytes"}));
+    write_output(timeline_path_, timeline_svg(timeline, {.title = title,
+                                                         .time = "simulated seconds",
+                                                         .memory = "activation bytes"}));
   }
 
   RunDescription run_;

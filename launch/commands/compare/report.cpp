@@ -137,9 +137,8 @@ std::string describe_setting(const Setting& setting) {
 }
 
 std::string describe_entries(std::span<const Entry> entries, double memory_bytes, bool per_rank) {
-  std::string text =
-      fmt::format("== {}\n{}{}", describe_setting(entries.front().setting), describe_times(entries),
-                  describe_memory(entries, memory_bytes));
+  std::string text = fmt::format("== {}\n{}{}", describe_setting(entries.front().setting),
+                                 describe_times(entries), describe_memory(entries, memory_bytes));
   std::string refusals;
   for (const Entry& entry : entries) {
     if (!entry.refusal.empty()) {

@@ -54,7 +54,8 @@ std::string curves(const Results& results, int Case::*axis, const char* axis_lab
     for (const Row& row : rows) {
       if (!row.measured) continue;
       const Plot::Series named{label_of(row.what, axis)};
-      add_point(rates, named, row.what.*axis, results.throughput(row)->tokens_per_second_per_device);
+      add_point(rates, named, row.what.*axis,
+                results.throughput(row)->tokens_per_second_per_device);
       add_point(bubbles, named, row.what.*axis, 100 * row.measured->makespan_bubble);
     }
     if (!rates.series.empty()) plot.panels.insert(plot.panels.end(), {rates, bubbles});
@@ -70,7 +71,8 @@ std::string bars(const Results& results) {
   constexpr double kValueWidth = 220;
   constexpr double kLetterWidth = 6.5;
   const std::vector<std::vector<Row>> workloads = by_workload(results.rows);
-  const auto layouts = distinct(results.rows, [](const Row& row) { return row.what.layout_name(); });
+  const auto layouts =
+      distinct(results.rows, [](const Row& row) { return row.what.layout_name(); });
   const auto rate_of = [&](const Row& row) {
     return results.throughput(row).value_or(Throughput{}).tokens_per_second_per_device;
   };

@@ -10,11 +10,12 @@ namespace stagecraft::benchmark {
 namespace {
 
 RunDescription description_of(const Case& point) {
-  return {.model = {.config = point.model, .seq = point.seq, .microbatch_size = point.microbatch_size},
-          .mesh = {.replicas = point.replicas},
-          .batch = {.microbatches = point.microbatches},
-          .schedule = {.name = point.schedule, .chunks = point.chunks},
-          .optimizer = kEndlessTraining};
+  return {
+      .model = {.config = point.model, .seq = point.seq, .microbatch_size = point.microbatch_size},
+      .mesh = {.replicas = point.replicas},
+      .batch = {.microbatches = point.microbatches},
+      .schedule = {.name = point.schedule, .chunks = point.chunks},
+      .optimizer = kEndlessTraining};
 }
 
 Measurement measure(ProcessGroup& group, const Compute& compute, const PreparedRun& run,
@@ -55,7 +56,8 @@ Results run_cases(ProcessGroup& world, const Compute& compute, const std::vector
     try {
       if (works) {
         auto& timings = profiled[{point.workload, point.microbatch_size, point.ranks}];
-        const PreparedRun run(group, compute, description_of(point), timings ? CostSource(*timings) : Measure::yes);
+        const PreparedRun run(group, compute, description_of(point),
+                              timings ? CostSource(*timings) : Measure::yes);
         timings = run.timings();
         row.measured = measure(group, compute, run, timing);
         results.environment.note_fast_paths(run.kernels());

@@ -67,7 +67,8 @@ Names schedules_of(const Sweep& sweep, int ranks) {
 void add_layouts(const Sweep& sweep, Case point, int job_ranks, std::vector<Case>& cases) {
   const int own_microbatches = point.microbatches;
   point.replicas = sweep.replicas;
-  for (const int ranks : given_or<int>(sweep.ranks, {std::min(sweep.replicas, job_ranks), job_ranks})) {
+  for (const int ranks :
+       given_or<int>(sweep.ranks, {std::min(sweep.replicas, job_ranks), job_ranks})) {
     point.ranks = ranks;
     for (const std::string& schedule : schedules_of(sweep, ranks)) {
       point.schedule = schedule;
@@ -126,7 +127,8 @@ const std::vector<Case>& named_workloads() {
 }
 
 void Sweep::check(int job_ranks) const {
-  if (strategies && (!ranks.empty() || replicas > 1 || microbatches.size() > 1 || !chunks.empty())) {
+  if (strategies &&
+      (!ranks.empty() || replicas > 1 || microbatches.size() > 1 || !chunks.empty())) {
     throw std::invalid_argument(
         "--strategies chooses the ranks and replicas for one batch; leave out --ranks, --replicas "
         "and --chunks, and give at most one --microbatches");

@@ -59,7 +59,8 @@ void idealise(Entry& entry, const Variant& variant, const Layout& layout) {
 
 Figures figures_of(const StepSummary& summary, std::vector<std::int64_t> activations) {
   const double work = std::ranges::max(summary.ranks, {}, &StepSummary::Rank::compute).compute;
-  return {summary.step, summary.makespan, summary.span, work, std::move(activations), summary.ranks};
+  return {summary.step, summary.makespan,       summary.span,
+          work,         std::move(activations), summary.ranks};
 }
 
 double Entry::tokens_per_second(const Figures& figures) const {

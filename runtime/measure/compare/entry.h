@@ -53,7 +53,7 @@ Figures figures_of(const StepSummary& summary, std::vector<std::int64_t> activat
 struct Entry {
   Setting setting;
   std::string schedule;
-  std::string label;  // with the chunk count, such as "hanayo x4"
+  std::string label;    // with the chunk count, such as "hanayo x4"
   std::string refusal;  // why the variant cannot run here; if there is one, the rest is empty
 
   std::vector<double> split;  // blocks on each stage

@@ -62,7 +62,8 @@ std::string svg_of(const Comparison& comparison, const std::string& metric_name)
       title.push_back(fmt::format("{} {}", other.name, other.of(entry)));
     Plot::Panel& panel = find_or_add(plot.panels, &Plot::Panel::title,
                                      {fmt::format("{}", fmt::join(title, ", ")), x, y});
-    for (const Level level : measured ? std::vector{kSimulated, kMeasured} : std::vector{kSimulated}) {
+    for (const Level level :
+         measured ? std::vector{kSimulated, kMeasured} : std::vector{kSimulated}) {
       const std::optional<Figures>& figures = entry.levels[level];
       const std::string name = measured ? entry.label + ", " + kLevelNames[level] : entry.label;
       add_point(panel, {.name = name, .dashed = level == kMeasured}, along.of(entry),

@@ -14,7 +14,8 @@ namespace stagecraft::compare {
 namespace {
 
 std::string describe(const CostSource& source) {
-  if (const auto* hardware = std::get_if<Hardware>(&source)) return "a roofline of " + hardware->name;
+  if (const auto* hardware = std::get_if<Hardware>(&source))
+    return "a roofline of " + hardware->name;
   if (const auto* file = std::get_if<ProfileFile>(&source))
     return fmt::format("the profile '{}' of {}", file->path, file->profile.key.device);
   return "a profile taken between the measured steps";
@@ -28,7 +29,8 @@ std::vector<Variant> variants_of(const Sweep& sweep) {
     } else if (!leaves_chunks_open(name) || sweep.chunks.empty()) {
       variants.push_back({name});
     } else {
-      for (const int chunks : distinct(sweep.chunks)) variants.push_back({.name = name, .chunks = chunks});
+      for (const int chunks : distinct(sweep.chunks))
+        variants.push_back({.name = name, .chunks = chunks});
     }
   }
   return variants;
@@ -48,11 +50,11 @@ Comparer::Comparer(const Sweep& sweep, RunDescription run, CostSource source,
   dtype_ = compute != nullptr ? compute->dtype : modelled.dtype();
   list_settings(sweep, compute != nullptr ? compute->device->info().kind : modelled.kind());
   const ModelChoice& model = run_.model;
-  comparison_ = {.model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", model.name,
-                                      model.config.blocks, model.config.hidden, model.seq,
-                                      name_of(dtype_)),
-                 .costs = describe(source_),
-                 .memory_bytes = device_capacity(source_)};
+  comparison_ = {
+      .model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", model.name,
+                           model.config.blocks, model.config.hidden, model.seq, name_of(dtype_)),
+      .costs = describe(source_),
+      .memory_bytes = device_capacity(source_)};
   if (compute != nullptr) {
     comparison_.device = compute->description;
     comparison_.notes = compute->notices;
@@ -66,7 +68,8 @@ void Comparer::list_settings(const Sweep& sweep, DeviceKind device) {
   const std::optional<int> profiled = profiled_ranks(source_);
   int usual_ranks = profiled ? std::max(1, *profiled / replicas) : kUsualRanks;
   std::optional<int> usual_count;
-  const auto file = std::ranges::find_if(variants_, [](auto& each) { return each.table.has_value(); });
+  const auto file =
+      std::ranges::find_if(variants_, [](auto& each) { return each.table.has_value(); });
   if (file != variants_.end()) {
     usual_ranks = file->table->ranks();
     usual_count = file->table->microbatches;
@@ -86,8 +89,8 @@ void Comparer::list_settings(const Sweep& sweep, DeviceKind device) {
         for (const auto count : given_or(sweep.microbatches, std::vector{usual_count})) {
           run.batch.microbatches = count;
           const BatchSize size = choose_batch(run, device);
-          settings_.push_back({ranks, replicas, size.microbatches, size.microbatch_size, run.model.seq,
- compute, network});
+          settings_.push_back({ranks, replicas, size.microbatches, size.microbatch_size,
+                               run.model.seq, compute, network});
         }
       }
     }
@@ -101,7 +104,9 @@ void Comparer::run(const std::function<void()>& after_setting) {
     ProcessGroup group = world_.split(member ? 0 : 1);
     if (!member) continue;
     for (const Variant& variant : variants_) {
-      const Entry blank{setting, variant.name, variant.chunks ? fmt::format("{} x{}", variant.name, *variant.chunks) : variant.name};
+      const Entry blank{
+          setting, variant.name,
+          variant.chunks ? fmt::format("{} x{}", variant.name, *variant.chunks) : variant.name};
       Entry& entry = comparison_.entries.emplace_back(blank);
       try {
         assess(entry, variant, group);
@@ -130,13 +135,16 @@ CostSource Comparer::costs_to_run_by(const Setting& setting, ProcessGroup& group
 
 void Comparer::assess(Entry& entry, const Variant& variant, ProcessGroup& group) {
   const Setting& setting = entry.setting;
-  RunDescription description{.model = {.config = run_.model.config, .seq = setting.seq, .microbatch_size = setting.microbatch_size},
+  RunDescription description{.model = {.config = run_.model.config,
+                                       .seq = setting.seq,
+                                       .microbatch_size = setting.microbatch_size},
                              .mesh = run_.mesh,
                              .batch = {.microbatches = setting.microbatches},
                              .schedule = variant,
                              .optimizer = kEndlessTraining};
   if (compute_ == nullptr) {
-    ModelledMachine machine(source_, setting.ranks * setting.replicas, dtype_, {setting.compute_speed, setting.network_speed});
+    ModelledMachine machine(source_, setting.ranks * setting.replicas, dtype_,
+                            {setting.compute_speed, setting.network_speed});
     const RunPlan plan = plan_run(description, machine);
     timeline_ = predict(entry, variant, plan.layout, plan.timings);
     return;

@@ -31,8 +31,8 @@ class Comparer {
   // `run` gives the model, the replicas and the global batch. `compute` is null unless the
   // schedules are to be run; only then may `source` ask for a measurement. This checks all the
   // input, does not communicate, and throws std::invalid_argument.
-  Comparer(const Sweep& sweep, RunDescription run, CostSource source,
-           std::optional<DType> dtype, ProcessGroup& world, const Compute* compute);
+  Comparer(const Sweep& sweep, RunDescription run, CostSource source, std::optional<DType> dtype,
+           ProcessGroup& world, const Compute* compute);
 
   std::size_t variant_count() const { return variants_.size(); }
   std::size_t entry_count() const { return variants_.size() * settings_.size(); }

@@ -32,14 +32,16 @@ int chunks_of(const PlanRequest& request, int ranks) {
 ProblemBuilder::ProblemBuilder(PlanRequest request) : request_(std::move(request)) {
   ranks_ = request_.ranks.value_or(profiled_ranks(request_.source).value_or(kUsualRanks));
   std::optional<BatchSize> batch;  // as `train` would choose it
-  if (has_model()) batch = choose_batch(*request_.run, ModelledMachine(request_.source, ranks_).kind());
+  if (has_model())
+    batch = choose_batch(*request_.run, ModelledMachine(request_.source, ranks_).kind());
   microbatches_ = request_.microbatches.value_or(batch ? batch->microbatches : 2 * ranks_);
   chunks_ = chunks_of(request_, ranks_);
   check_table_size(ranks_, std::int64_t{ranks_} * chunks_, microbatches_);
   planner::check_planned_size(ranks_ * chunks_, microbatches_);
   if (const auto limits = std::ssize(request_.memory_limits); limits > 1 && limits != ranks_) {
-    throw std::invalid_argument(fmt::format(
-        "--memory-limit has {} numbers; give one, or one for each of the {} ranks", limits, ranks_));
+    throw std::invalid_argument(
+        fmt::format("--memory-limit has {} numbers; give one, or one for each of the {} ranks",
+                    limits, ranks_));
   }
   if (batch) fix_batch(batch->microbatch_size);
 }
@@ -49,11 +51,13 @@ ProblemBuilder::ProblemBuilder(PlanRequest request) : request_(std::move(request
 void ProblemBuilder::fix_batch(std::int64_t usual_size) {
   ModelChoice& model = request_.run->model;
   const std::vector<double>& limits = request_.memory_limits;
-  const bool may_shrink = !model.microbatch_size && !profiled_ranks(request_.source) && !limits.empty();
+  const bool may_shrink =
+      !model.microbatch_size && !profiled_ranks(request_.source) && !limits.empty();
   request_.run->batch.microbatches = microbatches_;
   std::int64_t& size = model.microbatch_size.emplace(usual_size);
   while (may_shrink && size > model.base_microbatch.samples &&
-         static_cast<double>(largest_total(layout_for("1f1b", std::nullopt))) > std::ranges::min(limits)) {
+         static_cast<double>(largest_total(layout_for("1f1b", std::nullopt))) >
+             std::ranges::min(limits)) {
     size /= 2;
   }
 }
@@ -105,7 +109,9 @@ std::vector<PlacedProblem> ProblemBuilder::problems(bool may_recut) const {
     if (request_.placement != name_of(placement)) {
       if (!any_placement || (chunks != chunks_ && !any_chunks)) continue;
       if (placement == Placement::Loop && chunks == 1) continue;  // the same as linear
-      if (!found.empty() && has_model() && ranks_ * chunks > Model::layers_for(request_.run->model.config)) continue;
+      if (!found.empty() && has_model() &&
+          ranks_ * chunks > Model::layers_for(request_.run->model.config))
+        continue;
     }
     Stages stages = stages_for(planner::fixed_schedule_of(placement), chunks);
     planner::Problem problem = {

@@ -141,8 +141,8 @@ TEST(Report, EveryOutputSaysWhenTheGpuIsEmulated) {
   for (const bool emulated : {false, true}) {
     results.environment.emulated = emulated;
     for (const std::string& text :
-         {describe_results(results), describe_progress(results, 1),
-          json_of(results), svg_of(results), describe_diff(diff_of(real, results)),
+         {describe_results(results), describe_progress(results, 1), json_of(results),
+          svg_of(results), describe_diff(diff_of(real, results)),
           json_of(diff_of(results, real))}) {
       EXPECT_EQ(text.find("times mean nothing") != std::string::npos, emulated) << text;
     }
@@ -152,7 +152,7 @@ TEST(Report, EveryOutputSaysWhenTheGpuIsEmulated) {
 TEST(Plot, DrawsBarsUntilASweepMakesCurves) {
   Results results = results_of({row_of("a<b.csv", {0.25}), row_of("gpipe", {})});
   EXPECT_THAT(svg_of(results), AllOf(HasSubstr("a&lt;b.csv, 2 ranks, 8 microbatches"),
-                                           HasSubstr("400k, MFU 32.0%"), HasSubstr("not run")));
+                                     HasSubstr("400k, MFU 32.0%"), HasSubstr("not run")));
   for (const int microbatches : {4, 16}) {
     results.rows.push_back(results.rows[0]);
     results.rows.back().what.microbatches = microbatches;
@@ -202,10 +202,10 @@ TEST(Compare, JudgesEachRatioByTheLargerSpread) {
   for (const auto& match : diff.matches) found.emplace_back(match.ratio(), match.change());
   using ::testing::DoubleEq;
   using ::testing::Pair;
-  EXPECT_THAT(found, ::testing::ElementsAre(Pair(DoubleEq(2), "faster"),
-                                            Pair(DoubleEq(0.8), "slower"),
-                                            Pair(DoubleEq(1 / 0.9), "within the spread"),
-                                            Pair(DoubleEq(0.5), "too few steps to tell")));
+  EXPECT_THAT(found,
+              ::testing::ElementsAre(Pair(DoubleEq(2), "faster"), Pair(DoubleEq(0.8), "slower"),
+                                     Pair(DoubleEq(1 / 0.9), "within the spread"),
+                                     Pair(DoubleEq(0.5), "too few steps to tell")));
   EXPECT_TRUE(diff.unmatched.empty());
   EXPECT_TRUE(diff.environment.empty());
 }
