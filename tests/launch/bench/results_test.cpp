@@ -184,8 +184,9 @@ TEST(ResultFile, ARefusalNamesTheFileAndTheField) {
   EXPECT_THAT(reading("_version\": 1", "_version\": 2"), refuses("format 2", "reads format 1"));
   EXPECT_THAT(reading("\"seq\"", "\"length\""), refuses("cases[0].seq is missing"));
   EXPECT_THAT(reading("\"seq\": 1000", "\"seq\": 1.5"), refuses("1.5", "a whole number"));
-  EXPECT_THAT(reading("\"seq\": 1000", "\"seq\": 1e30"), refuses("cases[0].seq", "smaller"));
-  EXPECT_THAT(reading("\"seq\": 1000", "\"seq\": \"1000\""), refuses("cases[0].seq", "a number"));
+  EXPECT_THAT(reading("\"seq\": 1000", "\"seq\": 1e30"), refuses("cases[0].seq", "a whole number"));
+  EXPECT_THAT(reading("\"seq\": 1000", "\"seq\": \"1000\""),
+              refuses("cases[0].seq", "a whole number"));
   EXPECT_THAT(reading("  0.25\n", "  0\n"), refuses("measured.step_seconds[0] is 0", "above 0"));
   EXPECT_THAT(reading("  0.25\n", ""), refuses("measured.step_seconds", "one number or more"));
   EXPECT_THAT(reading("\"family\"", "\"kin\""), refuses("cases[0].model.family is missing"));
