@@ -9,16 +9,8 @@
 #include "runtime/measure/lists.h"
 #include "runtime/placement/cores.h"
 #include "runtime/profile/hardware.h"
-#include "runtime/units.h"
 
 namespace stagecraft {
-namespace {
-
-std::string listed(const std::vector<std::string>& names, const char* separator = ", ") {
-  return names.empty() ? "none" : fmt::format("{}", fmt::join(names, separator));
-}
-
-}  // namespace
 
 void Environment::note_fast_paths(const KernelContext& kernels) {
   for (const FastPath& path : kernels.ops().fast_paths()) {
@@ -28,24 +20,11 @@ void Environment::note_fast_paths(const KernelContext& kernels) {
   for (const std::string& fallback : kernels.fallbacks()) add_once(notices, fallback);
 }
 
-std::vector<std::vector<std::string>> Environment::facts() const {
-  return {{"version", version},
-          {"device", fmt::format("{} ({}, {})", device, device_name, format_bytes(device_bytes))},
-          {"dtype", dtype + (nondeterministic ? ", nondeterministic" : "")},
-          {"hosts", listed(hosts)},
-          {"cores", std::to_string(cores)},
-          {"ranks", std::to_string(ranks)},
-          {"threads", std::to_string(threads)},
-          {"libraries", listed(libraries)},
-          {"fast paths", listed(fast_paths)},
-          {"command", command},
-          {"notes", listed(notices, "; ")}};
-}
-
 Environment survey_environment(ProcessGroup& group, const Compute& compute) {
   const DeviceInfo& device = compute.device->info();
   // The joined name of a mixture of cards is in no table, so a mixture has no peak.
-  const std::string name = listed(distinct(group.all_gather(device.name)), " and ");
+  const std::string name =
+      fmt::format("{}", fmt::join(distinct(group.all_gather(device.name)), " and "));
   std::vector<std::string> libraries = device.libraries;
   if (compute.on_gpu()) libraries.push_back(nccl_version());
   return {.version = STAGECRAFT_VERSION,

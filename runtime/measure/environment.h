@@ -31,8 +31,6 @@ struct Environment {
 
   // Adds the fast paths that the kernels have used, and their warnings about any that failed.
   void note_fast_paths(const KernelContext& kernels);
-  // Rows of a label and a text. Every environment has the same labels in the same order.
-  std::vector<std::vector<std::string>> facts() const;
 };
 
 // Fills in everything but the command and the fast paths. All ranks call this together.

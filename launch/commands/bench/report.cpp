@@ -131,7 +131,7 @@ std::string describe_results(const Results& results) {
   std::vector<CaseLine> lines;
   lines.reserve(rows.size());
   for (const Row& row : rows) lines.push_back(line_of(results, row));
-  return banner(environment.emulated) + text_table(environment.facts(), 2) + '\n' +
+  return banner(environment.emulated) + text_table(results.facts(), 2) + '\n' +
          (probes.devices.empty() ? "" : describe_devices(probes.devices)) +
          (probes.links.empty() ? "" : describe_network(probes)) + case_table(headings, lines) +
          '\n' + describe_method(environment);

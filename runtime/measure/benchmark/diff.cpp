@@ -49,8 +49,8 @@ Diff diff_of(const Results& before, const Results& after) {
       diff.unmatched.push_back(only_in("after", row.what, before));
   }
 
-  const auto old_facts = before.environment.facts();
-  const auto new_facts = after.environment.facts();
+  const auto old_facts = before.facts();
+  const auto new_facts = after.facts();
   for (std::size_t i = 0; i < old_facts.size(); ++i) {
     if (old_facts[i] != new_facts[i])
       diff.environment.push_back({old_facts[i][0], old_facts[i][1], new_facts[i][1]});

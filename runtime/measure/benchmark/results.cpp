@@ -1,7 +1,8 @@
 #include "runtime/measure/benchmark/results.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
+#include "runtime/units.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft::benchmark {
@@ -32,6 +33,24 @@ std::optional<Throughput> Results::throughput(const Row& row) const {
     rates.product_share = flop_rate / product_rate;
   }
   return rates;
+}
+
+std::vector<std::vector<std::string>> Results::facts() const {
+  const auto listed = [](const std::vector<std::string>& names, const char* separator = ", ") {
+    return names.empty() ? "none" : fmt::format("{}", fmt::join(names, separator));
+  };
+  return {{"version", environment.version},
+          {"device", fmt::format("{} ({}, {})", environment.device, environment.device_name,
+                                 format_bytes(environment.device_bytes))},
+          {"dtype", environment.dtype + (environment.nondeterministic ? ", nondeterministic" : "")},
+          {"hosts", listed(environment.hosts)},
+          {"cores", std::to_string(environment.cores)},
+          {"ranks", std::to_string(environment.ranks)},
+          {"threads", std::to_string(environment.threads)},
+          {"libraries", listed(environment.libraries)},
+          {"fast paths", listed(environment.fast_paths)},
+          {"command", environment.command},
+          {"notes", listed(environment.notices, "; ")}};
 }
 
 }  // namespace stagecraft::benchmark

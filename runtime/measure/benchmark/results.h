@@ -77,6 +77,8 @@ struct Results {
 
   // None for a case that did not run.
   std::optional<Throughput> throughput(const Row& row) const;
+  // The environment as rows of a label and a text. The labels and their order are always the same.
+  std::vector<std::vector<std::string>> facts() const;
 };
 
 }  // namespace stagecraft::benchmark
