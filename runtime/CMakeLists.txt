@@ -55,6 +55,20 @@ stagecraft_library(runtime
   inference/generator.cpp
   inference/sampler.cpp
   inference/scorer.cpp
+  measure/benchmark/diff.cpp
+  measure/benchmark/json.cpp
+  measure/benchmark/plot.cpp
+  measure/benchmark/results.cpp
+  measure/benchmark/runner.cpp
+  measure/benchmark/sweep.cpp
+  measure/compare/entry.cpp
+  measure/compare/plot.cpp
+  measure/compare/records.cpp
+  measure/compare/sweep.cpp
+  measure/curve.cpp
+  measure/environment.cpp
+  measure/sizing.cpp
+  measure/timed_steps.cpp
   offload/disk_queue.cpp
   offload/drive.cpp
   offload/tiers.cpp
@@ -76,6 +90,9 @@ stagecraft_library(runtime
   planning/estimates.cpp
   planning/layout.cpp
   planning/machine.cpp
+  planning/offline/frontier.cpp
+  planning/offline/problems.cpp
+  planning/offline/search.cpp
   planning/replanner.cpp
   planning/run_plan.cpp
   planning/workload.cpp
@@ -99,6 +116,8 @@ target_link_libraries(stagecraft_runtime
   PUBLIC stagecraft_planner stagecraft_scheduler stagecraft_comm stagecraft_model stagecraft_tokenizer
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::HWLOC ${XXHASH_LIBRARY})
 target_include_directories(stagecraft_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(measure/environment.cpp PROPERTIES
+                            COMPILE_DEFINITIONS STAGECRAFT_VERSION="${PROJECT_VERSION}")
 
 # A library of its own, so that toml++'s compile definitions reach only this file.
 stagecraft_library(config_file description/config_file.cpp)

@@ -1,7 +1,8 @@
-// What it would take to offload all of a run's activations, from a roofline of its hardware.
+// Prints what it would take to offload all of a run's activations, by a roofline of its hardware.
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "launch/command.h"
@@ -9,25 +10,12 @@
 #include "launch/flags/model_flags.h"
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/measure/sizing.h"
 #include "runtime/offload/sizing.h"
-#include "runtime/planning/run_plan.h"
 #include "runtime/units.h"
-#include "scheduler/timing/summary.h"
 
 namespace stagecraft {
 namespace {
-
-// What the forwards of a step save, on the rank that saves most.
-double saved_bytes(const Layout& layout) {
-  const Costs costs = stage_costs(layout.workload, layout.split);
-  double most = 0;
-  for (const std::vector<Op>& row : layout.table.rows) {
-    double bytes = 0;
-    for (const Op& op : row) bytes += op.kind == OpKind::F ? costs.of(op.stage).held_after_f : 0;
-    most = std::max(most, bytes);
-  }
-  return most;
-}
 
 class SizingCommand final : public Command {
  public:
@@ -35,15 +23,19 @@ class SizingCommand final : public Command {
     model_.declare(flags);
     flags.section("Run");
     flags.add("--ranks", &ranks_, "GPUs in the pipeline").at_least(1);
-    flags.add("--schedule", &run_.schedule.name, "a name or a table");
-    flags.add("--microbatches", &run_.batch.microbatches, "as in `train`").at_least(1);
+    flags.add("--schedule", &run_.schedule.name, "a schedule's name, or a CSV table");
+    flags
+        .add("--microbatches", &run_.batch.microbatches,
+             "microbatches in a step; by default as in `train`")
+        .at_least(1);
     recompute_.declare(flags);
     flags.section("Cluster");
-    flags.add("--hardware", &hardware_, "a preset or a file, as in `compare`");
-    flags.add("--host-rate", &host_rate_, "bytes a second between a GPU and host memory");
-    flags.add("--ssds", &ssds_, "for each GPU").at_least(1e-3);
+    flags.add("--hardware", &hardware_, "a hardware preset or file, as in `compare`");
+    flags.add("--host-rate", &host_rate_, "bytes a second that move between a GPU and host memory");
+    flags.add("--ssds", &ssds_, "how many SSDs each GPU has").at_least(1e-3);
     flags.add("--ssd-rate", &ssd_rate_, "bytes a second that one SSD sustains");
-    flags.add("--ssd-endurance", &endurance_, "the bytes written that one SSD is rated for");
+    flags.add("--ssd-endurance", &endurance_,
+              "how many bytes one SSD is rated to write in its life");
     flags.section("Output");
     flags.add("--json", &json_, "print one JSON object");
   }
@@ -55,12 +47,9 @@ class SizingCommand final : public Command {
     const Hardware hardware = find_hardware(hardware_);
     const ModelChoice& choice = run_.model = model_.resolve();
     run_.memory.recompute = recompute_.resolve();
-    ModelledMachine machine(hardware, ranks_);
-    const RunPlan plan = plan_run(run_, machine);
-    const Layout& layout = plan.layout;
-
-    const double step = summarize(layout.plan, predict_step(layout, plan.timings)).step;
-    const double bytes = saved_bytes(layout);
+    const OffloadLoad load = simulate_offload_load(run_, hardware, ranks_);
+    const double step = load.step_seconds;
+    const double bytes = load.saved_bytes;
     const double formula =
         pipeoffload_ratio(choice.config.hidden, choice.seq,
                           hardware.bf16_flops * hardware.flop_efficiency, host_rate);
@@ -87,8 +76,8 @@ class SizingCommand final : public Command {
         "GPU:\n{}",
         choice.name, run_.schedule.name, ranks_, hardware.name,
         text_table(
-            {{"step", fmt::format("{} microbatches x {} samples x {}", plan.batch.microbatches,
-                                  plan.batch.microbatch.samples, choice.seq)},
+            {{"step", fmt::format("{} microbatches x {} samples x {}", load.batch.microbatches,
+                                  load.batch.microbatch.samples, choice.seq)},
              {"saved",
               fmt::format("{} in a step of {}", format_bytes(bytes), format_seconds(step))},
              {"bandwidth needed", fmt::format("{:.3g} GB/s", needed_rate(bytes, step) / 1e9)},

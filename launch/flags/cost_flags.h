@@ -1,31 +1,64 @@
 #pragma once
 
-#include <vector>
+#include <fmt/ranges.h>
+
+#include <stdexcept>
+#include <string>
 
 #include "launch/flags/flags.h"
-#include "scheduler/costs.h"
+#include "runtime/planning/machine.h"
+#include "scheduler/listed_costs.h"
 
 namespace stagecraft {
 
-// The flags that give the evaluator's costs directly, once or for each stage.
-class CostFlags {
- public:
-  void declare(Flags& flags);
+// The flags that give the stages' costs as numbers, for `schedule` and `plan`.
+struct CostFlags : ListedCosts {
+  void declare(Flags& flags) {
+    flags.section("Costs of one microbatch on a stage (one set for all stages, or a set for each)");
+    flags
+        .add("--time", &times,
+             "F,B,W: the times of the forward, input gradient and weight gradient")
+        .at_least(0);
+    flags.add("--latency", &latency, "the time of a hop between ranks, in the unit of --time")
+        .at_least(0);
+    flags
+        .add("--memory", &memory,
+             "X,Y: X is held from F to the end of B, and Y from then to the end of W")
+        .at_least(0);
+    flags.add("--offload-time", &offload_times, "the time to offload or to reload all of X")
+        .at_least(0);
+    flags
+        .add("--ranks-per-channel", &ranks_per_channel,
+             "how many neighbouring ranks share an offload channel")
+        .at_least(1);
+  }
+};
 
-  // A set that is given once is the mean stage's, and the shares scale it. Throws
-  // std::invalid_argument.
-  Costs resolve(const std::vector<double>& shares) const;
-  // For how many stages the longest list has sets.
-  int stages_listed() const;
-  int ranks_per_channel() const { return ranks_per_channel_; }
-  bool gives_stage_costs() const;
+// The flags that say where a model's times come from, for `compare` and `plan`.
+class CostSourceFlags {
+ public:
+  void declare(Flags& flags) {
+    flags.add(
+        "--hardware", &hardware_,
+        fmt::format("estimate the times for a hardware file, or for one of {}; by default h100",
+                    fmt::join(hardware_names(), ", ")));
+    flags.add("--profile", &profile_path_, "take the times from this file of `stagecraft profile`");
+  }
+
+  bool given() const { return !hardware_.empty() || !profile_path_.empty(); }
+
+  // Reads the file, if there is one. Throws std::invalid_argument.
+  CostSource resolve() const {
+    if (profile_path_.empty()) return find_hardware(hardware_.empty() ? "h100" : hardware_);
+    if (hardware_.empty()) return ProfileFile(profile_path_);
+    throw std::invalid_argument(fmt::format(
+        "--hardware is '{}' and --profile is '{}', but the costs have one source; leave one out",
+        hardware_, profile_path_));
+  }
 
  private:
-  std::vector<double> times_ = {1, 1, 1};
-  double latency_ = 0;
-  std::vector<double> memory_ = {1, 1};
-  std::vector<double> offload_times_;
-  int ranks_per_channel_ = 1;
+  std::string hardware_;
+  std::string profile_path_;
 };
 
 }  // namespace stagecraft

@@ -47,7 +47,7 @@ struct ModelChoice {
   std::string tokenizer;  // a path; empty where text is read as bytes
   bool resumed = false;   // `folder` is then a checkpoint of the run itself
 
-  // The one that was given, or else `train`'s default on plenty of data.
+  // The size that the user gave, or else the default of `train` when there is plenty of data.
   std::int64_t microbatch_size_on(DeviceKind device) const;
 };
 
