@@ -32,21 +32,13 @@ struct FolderNames;
 extern const FolderNames kGpt2Names;
 extern const FolderNames kLlamaNames;
 
-// One `model_type` of transformers. The numbers are the values of the keys that a config.json
-// leaves out, as in that type's configuration class.
+// One `model_type` of transformers.
 struct ModelType {
   std::string_view name;
   std::string_view architecture;  // the class that has a language model's head
-  std::int64_t blocks = 0;
-  std::int64_t hidden = 0;
-  std::int64_t heads = 0;
-  std::int64_t kv_heads = 0;   // 0 for as many as there are heads
-  std::int64_t mlp_width = 0;  // 0 for the family's usual width
-  std::int64_t vocab = 0;
-  std::int64_t positions = 0;
-  std::int64_t sliding_window = 0;  // 0 if the type has no such key
-  double norm_epsilon = 1e-6;
-  bool tied = false;
+  // A JSON object of the values that the type's configuration class gives to keys which a
+  // config.json leaves out. Attention has a window only in a type that lists sliding_window.
+  std::string_view defaults = "{}";
   bool gpt2_tokenizer = false;  // whether GPT2Tokenizer is its default tokenizer class
 };
 
@@ -77,16 +69,11 @@ inline constexpr std::array kFamilies = {
            .other_biases = true,
            .usual_mlp_width = {4},
            .folder_names = &kGpt2Names,
-           .model_types = {ModelType{.name = "gpt2",
-                                     .architecture = "GPT2LMHeadModel",
-                                     .blocks = 12,
-                                     .hidden = 768,
-                                     .heads = 12,
-                                     .vocab = 50257,
-                                     .positions = 1024,
-                                     .norm_epsilon = 1e-5,
-                                     .tied = true,
-                                     .gpt2_tokenizer = true}}},
+           .model_types = {ModelType{"gpt2", "GPT2LMHeadModel", R"({
+               "n_layer": 12, "n_embd": 768, "n_head": 12, "n_positions": 1024,
+               "vocab_size": 50257, "layer_norm_epsilon": 1e-5, "tie_word_embeddings": true,
+               "attn_pdrop": 0.1, "embd_pdrop": 0.1, "resid_pdrop": 0.1})",
+                                     /*gpt2_tokenizer=*/true}}},
     Family{.name = "llama",
            .title = "Llama",
            .norm = Norm::rms,
@@ -97,24 +84,14 @@ inline constexpr std::array kFamilies = {
            // Three matrices of 8/3 the hidden size have as many weights as GPT-2's two.
            .usual_mlp_width = {8, 3, 64},
            .folder_names = &kLlamaNames,
-           .model_types = {ModelType{.name = "llama",
-                                     .architecture = "LlamaForCausalLM",
-                                     .blocks = 32,
-                                     .hidden = 4096,
-                                     .heads = 32,
-                                     .mlp_width = 11008,
-                                     .vocab = 32000,
-                                     .positions = 2048},
-                           ModelType{.name = "mistral",
-                                     .architecture = "MistralForCausalLM",
-                                     .blocks = 32,
-                                     .hidden = 4096,
-                                     .heads = 32,
-                                     .kv_heads = 8,
-                                     .mlp_width = 14336,
-                                     .vocab = 32000,
-                                     .positions = 131072,
-                                     .sliding_window = 4096}}}};
+           .model_types = {ModelType{"llama", "LlamaForCausalLM", R"({
+               "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32,
+               "intermediate_size": 11008, "vocab_size": 32000, "max_position_embeddings": 2048,
+               "rms_norm_eps": 1e-6})"},
+                           ModelType{"mistral", "MistralForCausalLM", R"({
+               "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32,
+               "intermediate_size": 14336, "vocab_size": 32000, "max_position_embeddings": 131072,
+               "rms_norm_eps": 1e-6, "num_key_value_heads": 8, "sliding_window": 4096})"}}}};
 
 // The readers of files take the table as an argument, so that a test can supply its own rows.
 using Families = std::span<const Family>;

@@ -68,34 +68,41 @@ void require_supported(const JsonField& file, const Family& family) {
   for (const auto& [key, value] : names.fixed) file[key].require_unset_or(value);
 }
 
-// The fields that every family has.
-ModelConfig read_shape(const JsonField& file, const Family& family, const ModelType& type) {
+// A null stands for the default too, except under two keys, where it means "no grouping" and "no
+// window".
+Json with_defaults(Json file, const Json& defaults) {
+  for (const auto& [key, value] : defaults.items()) {
+    const bool keeps_null = key == "num_key_value_heads" || key == "sliding_window";
+    if (!file.contains(key) || (file[key].is_null() && !keeps_null)) file[key] = value;
+  }
+  return file;
+}
+
+ModelConfig read_shape(const JsonField& file, const Family& family) {
   const FolderNames& names = *family.folder_names;
   // For these four, transformers prefers the key that most of its models use to the family's own.
   const FolderNames usual;
-  const auto count = [&](std::string_view FolderNames::*key, std::int64_t fallback) {
-    return count_or(file[usual.*key], count_or(file[names.*key], fallback));
+  const auto count = [&](std::string_view FolderNames::*key) {
+    return count_or(file[usual.*key], file[names.*key].whole(1));
   };
-  const std::int64_t hidden = count(&FolderNames::hidden, type.hidden);
-  const std::int64_t width =
-      type.mlp_width > 0 ? type.mlp_width : family.usual_mlp_width.at(hidden);
-  return {
-      .blocks = count(&FolderNames::blocks, type.blocks),
-      .hidden = hidden,
-      .heads = count(&FolderNames::heads, type.heads),
-      .mlp_width = count_or(file[names.mlp_width], width),
-      .vocab = count_or(file["vocab_size"], type.vocab),
-      .positions = count(&FolderNames::positions, type.positions),
-      .tied = file["tie_word_embeddings"].flag_or(type.tied),
-      .norm_epsilon = static_cast<float>(number_or(file[names.norm_epsilon], type.norm_epsilon)),
-      .family = &family};
-}
-
-void read_grouped_heads(const JsonField& file, const ModelType& type, ModelConfig& config) {
-  const JsonField kv_heads = file["num_key_value_heads"];  // null means as many as there are heads
-  config.given_kv_heads =
-      count_or(kv_heads, kv_heads.is_missing() && type.kv_heads > 0 ? type.kv_heads : config.heads);
-  if (file["head_dim"].given()) config.given_head_size = file["head_dim"].whole(1);
+  ModelConfig config{.blocks = count(&FolderNames::blocks),
+                     .hidden = count(&FolderNames::hidden),
+                     .heads = count(&FolderNames::heads),
+                     .vocab = file["vocab_size"].whole(1),
+                     .positions = count(&FolderNames::positions),
+                     .tied = file["tie_word_embeddings"].flag_or(false),
+                     .norm_epsilon = static_cast<float>(file[names.norm_epsilon].number(0)),
+                     .family = &family};
+  config.mlp_width = count_or(file[names.mlp_width], family.usual_mlp_width.at(config.hidden));
+  if (family.grouped_heads) {
+    config.given_kv_heads = count_or(file["num_key_value_heads"], config.heads);
+    if (file["head_dim"].given()) config.given_head_size = file["head_dim"].whole(1);
+  }
+  if (const JsonField token = file["pad_token_id"]; family.padding_token && token.given()) {
+    const std::int64_t index = token.whole(-config.vocab, config.vocab - 1);
+    config.padding_token = index < 0 ? index + config.vocab : index;  // as PyTorch counts
+  }
+  return config;
 }
 
 // `scaling` is the file's rope_scaling or its rope_parameters.
@@ -135,9 +142,8 @@ void read_rotary_positions(const JsonField& file, FolderConfig& result) {
 }
 
 // Attention has no window here, so sequences are kept short enough for the window not to matter.
-void read_sliding_window(const JsonField& field, const ModelType& type, FolderConfig& result) {
-  if (type.sliding_window == 0 || !(field.given() || field.is_missing())) return;  // null: none
-  const std::int64_t window = count_or(field, type.sliding_window);
+void read_sliding_window(const JsonField& field, FolderConfig& result) {
+  const std::int64_t window = count_or(field, result.config.positions);
   if (window >= result.config.positions) return;
   result.config.positions = window;
   result.notices.push_back(
@@ -148,7 +154,7 @@ void note_ignored_settings(const JsonField& file, const ModelType& type, FolderC
   const FolderNames& names = *result.config.family->folder_names;
   double dropout = 0;
   for (const std::string_view key : names.dropouts)
-    dropout = std::max(dropout, number_or(file[key], names.default_dropout));
+    dropout = std::max(dropout, number_or(file[key], 0));
   if (dropout > 0) {
     result.notices.push_back(
         fmt::format("the model's dropout rate of {} is ignored: none is applied", dropout));
@@ -210,22 +216,19 @@ void write_rotary_positions(const ModelConfig& config, Json& json) {
 FolderConfig read_folder_config(const std::string& folder, Families families) {
   std::vector<std::string_view> titles;
   for (const Family& family : families) titles.push_back(family.title);
-  const JsonField file = JsonField::read_file(
-      fs::path(folder) / kFolderConfigName,
-      fmt::format("mend the file, or start from a standard {} model", fmt::join(titles, " or ")));
-  const auto [family, type] = read_type(file["model_type"], families);
+  const std::string remedy =
+      fmt::format("mend the file, or start from a standard {} model", fmt::join(titles, " or "));
+  const std::string path = fs::path(folder) / kFolderConfigName;
+  const JsonField as_written = JsonField::read_file(path, remedy);
+  const auto [family, type] = read_type(as_written["model_type"], families);
+  const Json defaults = Json::parse(type->defaults);
+  const JsonField file(with_defaults(as_written.json(), defaults), path, remedy);
   require_supported(file, *family);
 
-  FolderConfig result{.config = read_shape(file, *family, *type)};
-  ModelConfig& config = result.config;
-  if (family->grouped_heads) read_grouped_heads(file, *type, config);
+  FolderConfig result{.config = read_shape(file, *family)};
+  const ModelConfig& config = result.config;
   if (family->positions == Positions::rotary) read_rotary_positions(file, result);
-  if (const JsonField token = file["pad_token_id"]; family->padding_token && token.given()) {
-    // PyTorch counts a negative index from the end.
-    config.padding_token =
-        (token.whole(-config.vocab, config.vocab - 1) + config.vocab) % config.vocab;
-  }
-  read_sliding_window(file["sliding_window"], *type, result);
+  if (defaults.contains("sliding_window")) read_sliding_window(file["sliding_window"], result);
   note_ignored_settings(file, *type, result);
   check_other_files(file, folder, result);
   result.usual_seq = std::min(config.positions, count_or(file[kUsualSeqField], kLongestUsualSeq));
@@ -252,8 +255,8 @@ std::string new_config(const ModelConfig& config, std::optional<std::int32_t> be
   if (family.other_biases) {
     for (const std::string_view key : names.biases) json[key] = true;
   }
-  if (names.default_dropout > 0) {
-    for (const std::string_view key : names.dropouts) json[key] = 0.0;
+  for (const std::string_view key : names.dropouts) {
+    if (Json::parse(family.model_types[0].defaults).contains(key)) json[key] = 0.0;
   }
   if (family.grouped_heads) {
     json["num_key_value_heads"] = config.kv_heads();

@@ -18,7 +18,6 @@ const FolderNames kGpt2Names = {
     .activation = "activation_function",
     .fixed = {{"scale_attn_weights", true}, {"scale_attn_by_inverse_layer_idx", false}},
     .dropouts = {"attn_pdrop", "embd_pdrop", "resid_pdrop"},
-    .default_dropout = 0.1,
     .prefix = "transformer.",
     .block_prefix = "h.",
     .transposed = true};

@@ -22,7 +22,6 @@ struct FolderNames {
   std::vector<std::string_view> biases;    // switches that must equal Family::other_biases
   std::map<std::string_view, bool> fixed;  // switches of which only this value is supported
   std::vector<std::string_view> dropouts;  // rates, which are ignored with a notice
-  double default_dropout = 0;
 
   // A tensor's name is `prefix`, then in a block `block_prefix` and its index, then the module, and
   // last "weight" or "bias". The head has no prefix.

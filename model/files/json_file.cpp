@@ -74,8 +74,6 @@ JsonField::JsonField(Json root, std::string path, std::string remedy)
     : file_(std::make_shared<File>(File{std::move(root), std::move(path), std::move(remedy), {}})),
       value_(&file_->root) {}
 
-bool JsonField::is_missing() const { return value_ == &missing_value(); }
-
 JsonField JsonField::member(std::string_view key, const Json& value) const {
   return {file_, value, name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key)};
 }
@@ -156,8 +154,9 @@ void JsonField::refuse_unknown_members() const {
 
 void JsonField::refuse(std::string_view rule, std::string_view remedy) const {
   const std::string value =
-      is_missing() ? "missing"
-                   : value_->dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+      value_ == &missing_value()
+          ? "missing"
+          : value_->dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   if (remedy.empty()) remedy = file_->remedy;
   throw std::invalid_argument(fmt::format("in '{}', {} is {:.80}, but must be {}{}{}", file_->path,
                                           name_, value, rule, remedy.empty() ? "" : "; ", remedy));

@@ -38,7 +38,6 @@ class JsonField {
 
   const Json& json() const { return *value_; }  // null for a missing field
   bool given() const { return !value_->is_null(); }
-  bool is_missing() const;
 
   // These take a field that is not given as an empty object or list.
   JsonField operator[](std::string_view key) const;

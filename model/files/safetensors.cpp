@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <stdexcept>
 
-#include "model/files/json_file.h"
+#include "model/files/json_record.h"
 
 namespace stagecraft {
 namespace {
@@ -35,39 +36,32 @@ void widen(std::string_view bytes, float* out) {
   }
 }
 
+constexpr const char* kRemedy = "fetch it again (with Git LFS, if it came from a repository)";
+
 [[noreturn]] void refuse(const MappedFile& file, const std::string& why) {
   throw std::invalid_argument(
-      fmt::format("'{}' is not a whole safetensors file: {}; fetch it again (with Git LFS, if it "
-                  "came from a repository)",
-                  file.path(), why));
+      fmt::format("'{}' is not a whole safetensors file: {}; {}", file.path(), why, kRemedy));
 }
 
-std::vector<std::int64_t> counts(const nlohmann::json& entry, const char* key) {
-  std::vector<std::int64_t> values;
-  for (const nlohmann::json& value : entry.at(key).get_ref<const nlohmann::json::array_t&>()) {
-    values.push_back(value.is_number_unsigned() ? value.get<std::int64_t>() : -1);
-  }
-  return values;
-}
-
-StoredTensor tensor_of(const std::string& name, const nlohmann::json& entry, std::string_view data,
+StoredTensor tensor_of(const std::string& name, const JsonField& entry, std::string_view data,
                        const MappedFile& file) {
-  StoredTensor tensor{.dtype = entry.at("dtype").get<std::string>(),
-                      .shape = counts(entry, "shape")};
-  const std::vector<std::int64_t> range = counts(entry, "data_offsets");
-  if (range.size() != 2 || range[0] < 0 || range[0] > range[1] || range[1] > std::ssize(data)) {
-    refuse(file, fmt::format("'{}' lies at {}, outside the {} bytes of data", name,
-                             entry.at("data_offsets").dump(), data.size()));
+  StoredTensor tensor{.dtype = entry["dtype"].text()};
+  std::vector<std::int64_t> range;
+  read_record(entry["shape"], tensor.shape);
+  read_record(entry["data_offsets"], range);
+  if (range.size() != 2 || range[0] > range[1] || range[1] > std::ssize(data)) {
+    refuse(file,
+           fmt::format("'{}' lies at {}, outside the {} bytes of data", name, range, data.size()));
   }
   tensor.bytes = data.substr(range[0], range[1] - range[0]);
 
   std::int64_t bytes = tensor.dtype == "F32" ? 4 : 2;
   for (const std::int64_t extent : tensor.shape) {
-    if (extent < 0 || bytes < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) bytes = -1;
+    if (bytes < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) bytes = -1;
   }
   if (tensor.is_float() && bytes != std::ssize(tensor.bytes)) {
     refuse(file, fmt::format("'{}' has {} bytes, which does not fit its shape {}", name,
-                             tensor.bytes.size(), entry.at("shape").dump()));
+                             tensor.bytes.size(), tensor.shape));
   }
   return tensor;
 }
@@ -91,14 +85,11 @@ std::map<std::string, StoredTensor> read_safetensors(const MappedFile& file) {
   }
 
   std::map<std::string, StoredTensor> tensors;
-  const nlohmann::json header = parse_json_object(bytes.substr(8, header_size), file.path());
-  for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
-    try {
+  const JsonField header(parse_json_object(bytes.substr(8, header_size), file.path()), file.path(),
+                         kRemedy);
+  for (const auto& [name, entry] : header.members()) {
+    if (name != "__metadata__")
       tensors.emplace(name, tensor_of(name, entry, bytes.substr(8 + header_size), file));
-    } catch (const nlohmann::json::exception&) {
-      refuse(file, fmt::format("'{}' lacks a dtype, a shape or data_offsets", name));
-    }
   }
   return tensors;
 }

@@ -106,6 +106,20 @@ TEST_F(Folder, ConfigGivesTheShapeEvenAsWindowsSavesIt) {
   EXPECT_THAT(read.notices, ElementsAre(testing::HasSubstr("dropout")));
 }
 
+TEST_F(Folder, AKeyThatIsMissingOrNullHasTheDefaultOfItsModelType) {
+  const auto config_of = [&](const std::string& json) {
+    folder.write("config.json", json);
+    return read_folder_config(folder.path()).config;
+  };
+  const Family* llama = family_named("llama");
+  EXPECT_EQ(config_of(R"({"n_layer":null})"), (ModelConfig{12, 768, 12, 3072, 50257, 1024}));
+  EXPECT_EQ(config_of(R"({"model_type":"llama","sliding_window":8})"),
+            (ModelConfig{32, 4096, 32, 11008, 32000, 2048, false, 1e-6F, llama, 32}));
+  EXPECT_EQ(config_of(R"({"model_type":"mistral"})"),
+            (ModelConfig{32, 4096, 32, 14336, 32000, 4096, false, 1e-6F, llama, 8}));
+  EXPECT_EQ(config_of(R"({"model_type":"mistral","num_key_value_heads":null})").kv_heads(), 32);
+}
+
 TEST_F(Folder, TheNamesOfPyTorchsWrappersAreDropped) {
   tensors["h.0._checkpoint_wrapped_module.ln_1.bias"] = tensors["h.0.ln_1.bias"];
   tensors.erase("h.0.ln_1.bias");

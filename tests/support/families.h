@@ -30,7 +30,7 @@ inline Families trait_combinations() {
                       .padding_token = has(1) != has(4),
                       .usual_mlp_width = {4},
                       .folder_names = has(0) != has(1) ? &kGpt2Names : &kLlamaNames,
-                      .model_types = {ModelType{.name = names[index], .architecture = "Toy"}}});
+                      .model_types = {ModelType{names[index], "ToyForCausalLM"}}});
     }
     return rows;
   }();
