@@ -5,6 +5,7 @@ project(stagecraft VERSION 0.1.0 LANGUAGES CXX
 set(STAGECRAFT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 option(STAGECRAFT_TESTS "Build the tests, the CUDA emulator and the benchmarks" ON)
 option(STAGECRAFT_WERROR "Treat compiler warnings as errors" OFF)
+set(STAGECRAFT_SANITIZE "" CACHE STRING "Sanitizers for host code, as -fsanitize takes them")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
@@ -17,6 +18,8 @@ find_package(nlohmann_json REQUIRED)
 foreach(folder scheduler kernels comm model runtime launch)
   add_subdirectory(${folder})
 endforeach()
+# Tables, lowering and the simulator start no thread, and keep no state between calls.
+set_target_properties(stagecraft_scheduler PROPERTIES UNSANITIZED ON)
 
 include(Install)
 include(Package)

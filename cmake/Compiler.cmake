@@ -29,6 +29,14 @@ if(STAGECRAFT_WERROR)
 endif()
 target_compile_options(stagecraft_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
+# A target with the property UNSANITIZED keeps the flags of an ordinary build, so that ccache already
+# has its objects. Warnings are left to that build: GCC gives false ones about instrumented code.
+if(STAGECRAFT_SANITIZE)
+  set(sanitize -fsanitize=${STAGECRAFT_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -w)
+  add_compile_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:UNSANITIZED>>>:${sanitize}>")
+  add_link_options(-fsanitize=${STAGECRAFT_SANITIZE})
+endif()
+
 # stagecraft_library(NAME SOURCE...) makes the static library stagecraft_NAME.
 function(stagecraft_library name)
   add_library(stagecraft_${name} STATIC ${ARGN})
