@@ -1,5 +1,5 @@
 add_library(kernels_bench_objects OBJECT kernels/cases.cpp kernels/main.cpp kernels/operands.cpp
-                                         kernels/stopwatch.cpp)
+                                         kernels/runner.cpp)
 target_link_libraries(kernels_bench_objects PUBLIC stagecraft_launch stagecraft_kernels)
 
 add_executable(kernels-bench)

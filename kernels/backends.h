@@ -6,8 +6,8 @@
 
 #include "kernels/device.h"
 
-// The ways into the two back ends. The CUDA functions come from whichever library a program links:
-// the real back end, the same sources on the emulator, or a stub that finds no GPU.
+// The entry points of the two back ends. The CUDA functions come from whichever library a program
+// links: the real back end, the same sources on the emulator, or a stub that finds no GPU.
 namespace stagecraft {
 
 std::unique_ptr<Device> open_cpu_device(int threads);
@@ -20,7 +20,7 @@ struct Gpu {
 
 struct GpuSurvey {
   std::vector<Gpu> gpus;  // by device index
-  std::string why_none;   // the reason, where there are none
+  std::string why_none;   // why `gpus` is empty, if it is
 };
 
 // Sets what CUDA reads from the environment, so call it before any other thread starts.

@@ -1,29 +1,25 @@
 #pragma once
 
+#include <cstdint>
+
 #include "kernels/ops.h"
 
-// The shapes and types that kernels/ops.h asks of each op, checked once for both back ends.
-// A breach throws std::logic_error; a sound op costs a few comparisons and no allocation.
 namespace stagecraft {
 
-void check(const EmbeddingForward& op);
-void check(const EmbeddingBackward& op);
-void check(const LayerNormForward& op);
-void check(const LayerNormBackward& op);
-void check(const LinearForward& op);
-void check(const LinearBackwardInput& op);
-void check(const LinearBackwardWeight& op);
-void check(const LinearGeluForward& op);
-void check(const LinearGeluBackward& op);
-void check(const SwiGluForward& op);
-void check(const SwiGluBackward& op);
-void check(const Rotary& op);
-void check(const AttentionForward& op);
-void check(const AttentionBackward& op);
-void check(const CrossEntropy& op);
-void check(const Add& op);
-void check(const Total& op);
-void check(const BlockSquares& op);
-void check(const AdamW& op);
+// What one back end asks of an op beyond the shapes and types of kernels/ops.h. The defaults ask
+// for nothing. On a GPU, a misaligned access would end the process later, without naming its op.
+struct Limits {
+  bool fp32_only = false;
+  std::int64_t width_multiple = 1;    // of a matrix's columns
+  std::int64_t alignment = 1;         // in bytes; ids, losses and scalars are exempt
+  std::int64_t linear_alignment = 1;  // the same, for the operands of a linear op
+  std::int64_t max_hidden = INT64_MAX;
+  std::int64_t max_head_size = INT64_MAX;
+  std::int64_t max_rotary_head_size = INT64_MAX;
+};
+
+// Throws std::invalid_argument if the model exceeds one of the maxima, and std::logic_error for any
+// other breach. A sound op costs a few comparisons and no allocation.
+void check(const AnyOp& op, const Limits& limits = {});
 
 }  // namespace stagecraft

@@ -29,13 +29,14 @@ class Event {
  public:
   virtual ~Event() = default;
   virtual bool done() const = 0;
-  // From any thread, but not while the event is being recorded: sleeps until it is done.
+  // Sleeps until the event is done. Any thread may call this, but not while the event is being
+  // recorded.
   virtual void synchronize() const = 0;
   // Both events must be done, and made with Timing::on.
   virtual double seconds_since(const Event& earlier) const = 0;
 };
 
-// A queue of work that runs in order, behind the host. One thread feeds it.
+// A queue of work that runs in order, asynchronously to the host. One thread enqueues on it.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -49,17 +50,18 @@ class Stream {
   virtual void synchronize() = 0;
 };
 
-// A file that a GPU reads and writes without passing through host memory. Its calls block, may come
-// from several threads, and must have waited for all other use of the memory.
+// A file that a GPU reads and writes without passing through host memory. Calls block, and may come
+// from several threads. The caller must first wait for all other use of the memory.
 class DirectFile {
  public:
   static constexpr std::int64_t kScratchBytes = 4096;
 
   virtual ~DirectFile() = default;
-  // As pwrite and pread: the bytes that were moved, or -1 with errno.
+  // Like pwrite and pread, these return the number of bytes moved, or -1 with errno set.
   virtual std::int64_t write(const std::byte* from, std::int64_t bytes, std::int64_t offset) = 0;
   virtual std::int64_t read(std::byte* to, std::int64_t bytes, std::int64_t offset) = 0;
-  // Of device memory, in multiples of 16 bytes. `scratch` is pinned.
+  // Returns a checksum of device memory. `bytes` is a multiple of 16, and `scratch` is
+  // kScratchBytes of pinned host memory.
   virtual std::uint64_t checksum(const std::byte* data, std::int64_t bytes, Stream& stream,
                                  std::byte* scratch) const = 0;
 };
@@ -77,7 +79,7 @@ struct DeviceInfo {
   std::vector<std::string> libraries;  // with their versions, such as "OpenBLAS 0.3.21"
 };
 
-// One GPU, or one rank's share of the host's cores. It outlives all that it makes.
+// One GPU, or one rank's share of the host's cores. It must outlive everything that it makes.
 class Device {
  public:
   virtual ~Device() = default;
@@ -89,7 +91,8 @@ class Device {
   virtual std::unique_ptr<Stream> make_stream(const std::string& name, Priority priority) = 0;
   virtual std::unique_ptr<Event> make_event(Timing timing) = 0;
   virtual std::unique_ptr<Ops> make_ops(Stream& stream, const OpsOptions& options) = 0;
-  // To a file that is open with O_DIRECT, and that outlives the result.
+  // Gives the device direct access to a file. The descriptor must be open with O_DIRECT, and must
+  // outlive the result.
   virtual DirectAccess open_direct(int /*descriptor*/) { return {}; }
 
   // Call once on every thread that uses the device, other than the one that opened it.

@@ -6,7 +6,7 @@
 
 namespace stagecraft {
 
-// Switches on every fast path that the device can run, also those that it has off by default.
+// Switches on every fast path that the device can run, including those that are off by default.
 inline void enable_every_path(Ops& ops) {
   for (const FastPath& path : ops.fast_paths()) {
     try {

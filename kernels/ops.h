@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "kernels/tensor.h"
@@ -23,9 +24,9 @@ namespace stagecraft {
 
 inline constexpr std::int64_t kCudaWidthMultiple = 8;
 
-// The gradient norm is summed over blocks of this many elements, so that it does not depend on
-// which rank holds which block.
-inline constexpr std::int64_t kNormBlock = 16384;
+// A norm tile is a run of this many gradient elements whose squares are summed together. Summing by
+// tiles makes the gradient norm independent of which rank holds which tile.
+inline constexpr std::int64_t kNormTile = 16384;
 
 struct EmbeddingForward {
   Tensor out;             // [N, C]
@@ -40,7 +41,7 @@ struct EmbeddingBackward {
   Tensor d_position_table;  // fp32, +=, optional
   Tensor d_out;             // [N, C]
   Tensor tokens;            // int32 [N]
-  Tensor order;             // int32 [N]: the positions, stably sorted by token, in place of atomics
+  Tensor order;             // int32 [N]: the positions, stably sorted by token; avoids atomics
   std::int64_t seq;
   std::int64_t padding_token = -1;  // its row of the table gets no gradient
 };
@@ -66,8 +67,9 @@ struct LayerNormBackward {
   Tensor x;
   Tensor stats;
   Tensor weight;
-  // Optional: the gradient that came round the half-block, which is added to d_x. LayerNorm then
-  // gives its column sums too, which are the gradient of the half-block's last bias.
+  // Optional: the gradient of the residual connection round the half-block, which is added to d_x.
+  // LayerNorm then also returns its column sums, which are the gradient of the half-block's last
+  // bias.
   Tensor d_residual;      // [N, C]
   Tensor d_residual_sum;  // fp32 [C], a result
   Norm norm = Norm::layer;
@@ -103,8 +105,8 @@ struct LinearGeluForward {
   Tensor x;       // [N, I]
   Tensor weight;  // [O, I]
   Tensor bias;    // [O]
-  // Whether `pre` already holds this op's result. The product is then skipped, if the back end can
-  // give `out` the same bits without it.
+  // Set during recomputation if `pre` already holds this op's result. The back end then skips the
+  // product, provided that `out` gets the same bits without it.
   bool again = false;
 };
 
@@ -130,8 +132,8 @@ struct SwiGluBackward {
   Tensor gate_up;
 };
 
-// Rotary positions. In a head of size D, elements j and j + D / 2 are a point in a plane, which
-// position p turns by p steps[j]. The gradient is turned back by as much.
+// Rotary position embedding. In a head of size D, elements j and j + D / 2 are a point in a plane,
+// which position p rotates by the angle p * steps[j]. Turn::back rotates a gradient the other way.
 struct Rotary {
   enum class Turn : std::uint8_t { forward, back };
 
@@ -139,14 +141,14 @@ struct Rotary {
   // [D / 2], in host memory that outlives the op. The unit is 2^-64 of a circle, so the product
   // with a position wraps round exactly, and far positions lose no precision.
   std::span<const std::uint64_t> steps;
-  std::int64_t heads;  // the leading ones, which are those of Q and of K
+  std::int64_t heads;  // how many leading heads are rotated: those of Q and of K
   std::int64_t seq;
   std::int64_t first_position = 0;
   Turn turn = Turn::forward;
 };
 
-// Causal attention over H heads of size D, with scores scaled by 1 / sqrt(D). Each `group`
-// neighbouring heads share their keys and values, of which there are so K = H / group heads.
+// Causal attention over H heads of size D, with scores scaled by 1 / sqrt(D). Every `group`
+// neighbouring query heads share one head of keys and values, so there are K = H / group of those.
 struct AttentionForward {
   Tensor out;          // [N, H D]
   Tensor log_sum_exp;  // fp32 [N / T * H, T], a result: of each query's scaled scores, base e
@@ -154,8 +156,8 @@ struct AttentionForward {
   std::int64_t seq;
   std::int64_t heads;
   std::int64_t group = 1;
-  // For generating text: so many leading positions of the one sample are only attended to. `out`
-  // has no rows for them, and log_sum_exp is absent.
+  // For generating text from one sample: the first `past` positions supply keys and values but no
+  // queries. `out` has no rows for them, and log_sum_exp is absent.
   std::int64_t past = 0;
 };
 
@@ -174,28 +176,28 @@ struct AttentionBackward {
 // Columns from `vocab` on are padding: they stay out of the softmax, and their gradient is zero.
 // A row whose target is negative has no loss and no gradient.
 struct CrossEntropy {
-  Tensor logits;   // [N, at least V]; in place, gradient_scale (softmax - one-hot)
+  Tensor logits;   // [N, at least V]; in place, becomes gradient_scale (softmax - one-hot)
   Tensor losses;   // fp32 [N], a result
   Tensor targets;  // int32 [N]
   std::int64_t vocab;
   float gradient_scale;
 };
 
-// All fp32, of any one size. `out` may be `a` or `b`.
+// out = a + b. All three are fp32 and of one size, and `out` may be `a` or `b`.
 struct Add {
   Tensor out;
   Tensor a;
   Tensor b;
 };
 
-// Summed in float64 and rounded once.
+// The sum of all elements, taken in float64 and rounded once.
 struct Total {
   Tensor out;  // fp32 [1]
   Tensor x;    // fp32
 };
 
-struct BlockSquares {
-  Tensor out;  // fp32 [ceil(size / kNormBlock)]: each block's sum of squares
+struct TileSquares {
+  Tensor out;  // fp32 [ceil(size / kNormTile)]: each norm tile's sum of squares
   Tensor x;    // fp32
 };
 
@@ -203,8 +205,8 @@ struct BlockSquares {
 // wait for it. Where it is not finite, the master weights and the moments stay as they are. Sizes
 // are multiples of 8.
 //
-// With no norm, the op is a guess: it writes only `working`, with the bits that an update would
-// give it whose gradients are not clipped.
+// Without `squared_norm`, the op is a speculative update: it writes only `working`, with the bits
+// that a real update would give if it did not clip the gradients.
 struct AdamW {
   Tensor master;         // fp32, in place
   Tensor working;        // bf16 or fp32, optional: a copy of the resulting master weights
@@ -221,6 +223,14 @@ struct AdamW {
   double weight_decay;
   double max_norm;  // gradients are scaled by min(1, max_norm / (norm + 1e-6)); 0 is off
 };
+
+// The list of ops. The checks and both back ends dispatch over it, so an op that lacks its rules or
+// one of its kernels does not build. docs/kernels.md says how to add one.
+using AnyOp =
+    std::variant<EmbeddingForward, EmbeddingBackward, LayerNormForward, LayerNormBackward,
+                 LinearForward, LinearBackwardInput, LinearBackwardWeight, LinearGeluForward,
+                 LinearGeluBackward, SwiGluForward, SwiGluBackward, Rotary, AttentionForward,
+                 AttentionBackward, CrossEntropy, Add, Total, TileSquares, AdamW>;
 
 struct HeadShape {
   std::int64_t size;
@@ -240,12 +250,12 @@ struct OpsOptions {
 struct FastPath {
   std::string name;  // such as "tensor-core-attention"
   bool enabled = true;
-  std::string failure;                 // why the check switched it off
-  std::int64_t uses = 0;               // calls that took it, the check's aside
-  std::vector<std::string> fallbacks;  // why other calls did not, each reason once
+  std::string failure;                 // why its self-check switched it off
+  std::int64_t uses = 0;               // calls that took it, not counting the self-check
+  std::vector<std::string> fallbacks;  // why other calls did not take it, each reason once
 };
 
-// The names of the kernels that served the latest call of each pass. Empty before there was one.
+// The names of the kernels that served the latest call of each pass; empty before the first call.
 struct AttentionKernels {
   std::string_view forward;
   std::string_view backward;
@@ -257,33 +267,16 @@ class Ops {
  public:
   virtual ~Ops() = default;
 
-  virtual void run(const EmbeddingForward& op) = 0;
-  virtual void run(const EmbeddingBackward& op) = 0;
-  virtual void run(const LayerNormForward& op) = 0;
-  virtual void run(const LayerNormBackward& op) = 0;
-  virtual void run(const LinearForward& op) = 0;
-  virtual void run(const LinearBackwardInput& op) = 0;
-  virtual void run(const LinearBackwardWeight& op) = 0;
-  virtual void run(const LinearGeluForward& op) = 0;
-  virtual void run(const LinearGeluBackward& op) = 0;
-  virtual void run(const SwiGluForward& op) = 0;
-  virtual void run(const SwiGluBackward& op) = 0;
-  virtual void run(const Rotary& op) = 0;
-  virtual void run(const AttentionForward& op) = 0;
-  virtual void run(const AttentionBackward& op) = 0;
-  virtual void run(const CrossEntropy& op) = 0;
-  virtual void run(const Add& op) = 0;
-  virtual void run(const Total& op) = 0;
-  virtual void run(const BlockSquares& op) = 0;
-  virtual void run(const AdamW& op) = 0;
+  virtual void run(const AnyOp& op) = 0;
 
-  // The first call with a new shape may build a plan and grow the workspace, and so block. After
-  // `freeze`, such a call throws instead. Add, Total, BlockSquares and AdamW need neither.
+  // The first call with a new shape may build a plan and grow the workspace, which blocks the host.
+  // After `freeze`, such a call throws instead. Add, Total, TileSquares and AdamW never need a plan
+  // or workspace.
   virtual void freeze() = 0;
   virtual std::int64_t workspace_bytes() const = 0;
 
-  // Compares each enabled fast path that this type and these heads could take with the plain one on
-  // a small input, and switches off those that fail. Blocks.
+  // Runs the self-checks: each enabled fast path that serves this dtype and head shape is compared
+  // with the plain path on a small input, and is switched off if it fails. This blocks the host.
   virtual void check_fast_paths(DType /*dtype*/, HeadShape /*heads*/) {}
   // Every path that the back end has, in a fixed order.
   virtual std::vector<FastPath> fast_paths() const { return {}; }

@@ -62,8 +62,8 @@ stagecraft_library(runtime
   placement/compute.cpp
   placement/cores.cpp
   placement/gpus.cpp
+  placement/launch_warnings.cpp
   placement/topology.cpp
-  placement/traps.cpp
   planning/choice.cpp
   planning/default_schedule.cpp
   planning/estimates.cpp

@@ -180,7 +180,7 @@ void add_optimizer(std::vector<Case>& cases, std::int64_t size) {
     return Add{o.written(1, size, kFp32), o.read(1, size, kFp32), o.read(1, size, kFp32)};
   }));
   cases.push_back(simple("block squares", 0, [=](Operands& o) {
-    return BlockSquares{o.written(1, ceil_div(size, kNormBlock), kFp32), o.read(1, size, kFp32)};
+    return TileSquares{o.written(1, ceil_div(size, kNormTile), kFp32), o.read(1, size, kFp32)};
   }));
   cases.push_back({"AdamW", 0, [=](Operands& o, Ops&, Stream& stream) -> Call {
                      const AdamW op{

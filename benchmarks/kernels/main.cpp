@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "benchmarks/kernels/cases.h"
-#include "benchmarks/kernels/stopwatch.h"
+#include "benchmarks/kernels/runner.h"
 #include "kernels/backends.h"
 #include "launch/flags/flags.h"
 
@@ -66,34 +66,33 @@ std::unique_ptr<Device> open_device(const Options& options) {
       fmt::format("--device cuda needs a GPU, but {}; use --device cpu", survey.why_none));
 }
 
-void check_fast_paths(Stopwatch& stopwatch, const Shape& shape) {
-  for (const FastPath& path :
-       stopwatch.check_fast_paths({shape.hidden / shape.heads, shape.group})) {
+void check_fast_paths(Runner& runner, const Shape& shape) {
+  for (const FastPath& path : runner.check_fast_paths({shape.hidden / shape.heads, shape.group})) {
     fmt::print("{} failed its check, and is off: {}\n", path.name, path.failure);
   }
 }
 
 void smoke_test(Device& device) {
-  Stopwatch stopwatch(device, suite_for(device.info().kind).dtype, {});
+  Runner runner(device, suite_for(device.info().kind).dtype, {});
   const Shape shape{"tiny", 1, 16, 64, 1, 100};
-  check_fast_paths(stopwatch, shape);
+  check_fast_paths(runner, shape);
   std::vector<Case> cases = cases_of(shape);
   for (Case& each : cases_of({"tiny llama", 1, 16, 128, 2, 100, 64, 2}))
     cases.push_back(std::move(each));
   cases.insert(cases.end(), {square_product(16), memory_copy(1024)});
   for (const Case& each : cases) {
-    for (const Measurement& run : stopwatch.measure(each)) {
+    for (const Measurement& run : runner.measure(each)) {
       fmt::print("{} ran, with fast paths: {}\n", each.name, run.paths);
     }
   }
 }
 
 // A ceiling is the best that several tries reach, on any path.
-Measurement fastest(Stopwatch& stopwatch, const Case& probe) {
+Measurement fastest(Runner& runner, const Case& probe) {
   constexpr int kTries = 3;
   Measurement best{.seconds = INFINITY};
   for (int attempt = 0; attempt < kTries; ++attempt) {
-    for (const Measurement& run : stopwatch.measure(probe)) {
+    for (const Measurement& run : runner.measure(probe)) {
       if (run.seconds < best.seconds) best = run;
     }
   }
@@ -102,11 +101,11 @@ Measurement fastest(Stopwatch& stopwatch, const Case& probe) {
 
 void report(Device& device, const Options& options) {
   const Suite suite = suite_for(device.info().kind);
-  Stopwatch stopwatch(device, suite.dtype,
-                      {options.warm ? 0 : suite.rotation_bytes, options.seconds, options.ops});
+  Runner runner(device, suite.dtype,
+                {options.warm ? 0 : suite.rotation_bytes, options.seconds, options.ops});
   const Case product = square_product(suite.product_side);
-  const double flop_rate = product.flops / fastest(stopwatch, product).seconds;
-  const Measurement copy = fastest(stopwatch, memory_copy(suite.rotation_bytes / 2));
+  const double flop_rate = product.flops / fastest(runner, product).seconds;
+  const Measurement copy = fastest(runner, memory_copy(suite.rotation_bytes / 2));
   const double byte_rate = copy.bytes / copy.seconds;
   fmt::print("{}, {}, {} cache\n", device.info().name, name_of(suite.dtype),
              options.warm ? "warm" : "cold");
@@ -118,11 +117,11 @@ void report(Device& device, const Options& options) {
   for (const Shape& shape : suite.shapes) {
     fmt::print("\n{}: {} samples of {}, hidden {}, {} heads, vocabulary {}\n", shape.name,
                shape.samples, shape.seq, shape.hidden, shape.heads, shape.vocab);
-    check_fast_paths(stopwatch, shape);
+    check_fast_paths(runner, shape);
     fmt::print(kRow, "op", "time, us", "floor, us", "floor/time", "GFLOP/s", "GB/s", "fast paths");
     for (const Case& each : cases_of(shape)) {
       if (each.name.find(options.only) == std::string::npos) continue;
-      for (const auto& [paths, seconds, bytes] : stopwatch.measure(each)) {
+      for (const auto& [paths, seconds, bytes] : runner.measure(each)) {
         const double floor = std::max(each.flops / flop_rate, bytes / byte_rate);
         const auto tenths = [](double value) { return fmt::format("{:.1f}", value); };
         fmt::print(kRow, each.name, tenths(seconds * 1e6), tenths(floor * 1e6),

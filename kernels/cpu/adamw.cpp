@@ -10,14 +10,14 @@ namespace {
 
 constexpr std::int64_t kCachedRun = 2048;  // elements, which stay in cache until they are copied
 
-// Puts the new weights of elements [begin, end) in `results`. They first shrink by the factor
-// `keep`.
+// Writes the new weights of elements [begin, end) to `results`. Weight decay multiplies the old
+// weights by `keep`.
 void update_weights(const AdamW& op, std::int64_t begin, std::int64_t end, float keep,
                     float* results) {
-  const bool guess = !op.squared_norm;
-  const double norm = guess ? 0 : std::sqrt(double{*floats(op.squared_norm)});
+  const bool speculative = !op.squared_norm;
+  const double norm = speculative ? 0 : std::sqrt(double{*floats(op.squared_norm)});
   const Vec clip =
-      splat(op.max_norm > 0 && !guess ? std::min(1.0, op.max_norm / (norm + 1e-6)) : 1.0);
+      splat(op.max_norm > 0 && !speculative ? std::min(1.0, op.max_norm / (norm + 1e-6)) : 1.0);
   const Vec beta1 = splat(op.beta1);
   const Vec beta2 = splat(op.beta2);
   const Vec gain1 = splat(1 - op.beta1);
@@ -34,7 +34,7 @@ void update_weights(const AdamW& op, std::int64_t begin, std::int64_t end, float
     const Vec gradient = at.get(gradients) * clip;
     const Vec first = fused(beta1, at.get(firsts), gain1 * gradient);
     const Vec second = fused(beta2, at.get(seconds), gain2 * gradient * gradient);
-    if (!guess) {
+    if (!speculative) {
       at.set(firsts, first);
       at.set(seconds, second);
     }
@@ -53,14 +53,15 @@ void copy_weights(const float* weights, const Tensor& to) {
 
 }  // namespace
 
+template <>
 void run(const AdamW& op, const Context& context) {
   const bool skipped = op.squared_norm && !std::isfinite(*floats(op.squared_norm));
   context.team.split(op.master.size(), kLeastElements, [&](const Share& share) {
-    float guessed[kCachedRun];
+    float unsaved[kCachedRun];
     for (std::int64_t begin = share.begin; begin < share.end; begin += kCachedRun) {
       const std::int64_t end = std::min(begin + kCachedRun, share.end);
       const std::int64_t undecayed = std::clamp(op.decayed, begin, end);
-      float* results = op.squared_norm ? floats(op.master) + begin : guessed;
+      float* results = op.squared_norm ? floats(op.master) + begin : unsaved;
       if (!skipped) {
         update_weights(op, begin, undecayed, 1 - op.lr * op.weight_decay, results);
         update_weights(op, undecayed, end, 1, results + (undecayed - begin));

@@ -1,5 +1,5 @@
-// Causal attention, one head of one sample at a time. Scores exist for one block of positions only,
-// and tiles that lie wholly in the masked half are never computed.
+// Causal attention, one head of one sample at a time. Scores exist for only kBlock positions at a
+// time, and tiles that lie wholly in the masked half are never computed.
 
 #include <algorithm>
 #include <cmath>
@@ -29,7 +29,8 @@ struct Head {
         key_width(hidden / op.group),
         log_sum_exp(op.log_sum_exp ? floats(op.log_sum_exp) + index * seq : nullptr) {}
 
-  // Its [seq, size] part of a tensor. In one laid out as qkv, Q is part 0, K is 1 and V is 2.
+  // The head's [seq, size] part of a tensor. In a tensor laid out like qkv, Q is part 0, K is 1 and
+  // V is 2.
   Rows in(const Tensor& tensor, int part = 0) const {
     const std::int64_t col = part == 0 ? first_col : first_key_col + (part - 1) * key_width;
     return {row_of(tensor, first_row) + col, tensor.cols};
@@ -46,7 +47,7 @@ struct Head {
   float* log_sum_exp;  // optional
 };
 
-// Hands out a thread's scratch space. Given none, it only counts.
+// Hands out pieces of a thread's scratch space. Given a null pointer, it only adds up their sizes.
 class Carver {
  public:
   explicit Carver(float* scratch) : scratch_(scratch) {}
@@ -104,7 +105,7 @@ class ForwardPass {
     }
   }
 
-  // The softmax of one vector of queries, but for its division.
+  // The softmax of one vector of queries, without the division by the sum.
   void exponentiate(std::int64_t first, std::int64_t col) {
     const Rows scores = scores_.from(0, col);
     const std::int64_t query = first + col;
@@ -123,7 +124,8 @@ class ForwardPass {
       store(scores[key], weights);
       totals += weights;
     }
-    // A strip of queries that starts in this vector may end in the next, and reads these.
+    // A strip of queries that starts in this vector may end in the next one, and so reads these
+    // scores.
     const std::int64_t reach = std::min(keys + kTileRows, head_.seq);
     for (std::int64_t key = keys; key < reach; ++key) store(scores[key], Vec{});
 
@@ -157,8 +159,8 @@ class ForwardPass {
   float shares_[kBlock] = {};  // 1 / the sum of each query's weights
 };
 
-// Takes a block of keys at a time against every query that sees it, so that the keys' and values'
-// gradients are each written once by each head of their group.
+// Takes kBlock keys at a time against every query that sees them, so that each head of a group
+// writes the keys' and values' gradients once.
 class BackwardPass {
  public:
   BackwardPass(const AttentionBackward& op, std::int64_t index, Carver& scratch)
@@ -194,7 +196,7 @@ class BackwardPass {
   }
 
  private:
-  // Fills weights_ and d_scores_ for a block of keys, and adds its part to the queries' gradient.
+  // Fills weights_ and d_scores_ for kBlock keys, and adds their part to the queries' gradient.
   void sweep_queries(std::int64_t first, std::int64_t count) {
     const std::int64_t size = head_.size;
     const Factor keys = head_.in(op_.qkv, 1).factor().from(first, 0);
@@ -278,10 +280,12 @@ std::int64_t count_scratch(const Op& op) {
 
 }  // namespace
 
+template <>
 void run(const AttentionForward& op, const Context& context) {
   run_heads<ForwardPass>(op, 1, context.team);
 }
 
+template <>
 void run(const AttentionBackward& op, const Context& context) {
   run_heads<BackwardPass>(op, op.group, context.team);
   if (!op.d_qkv_sum) return;

@@ -29,6 +29,7 @@ float differentiate_logits(float* logits, std::int64_t vocab, std::int64_t targe
 
 }  // namespace
 
+template <>
 void run(const CrossEntropy& op, const Context& context) {
   context.team.split(op.logits.rows, least_of_length(op.logits.cols), [&](const Share& rows) {
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {

@@ -17,7 +17,8 @@ class HostDevice final : public Device {
   std::unique_ptr<Event> make_event(Timing timing) override;
   std::unique_ptr<Ops> make_ops(Stream& stream, const OpsOptions& options) override;
 
-  // Raised while a stream of normal priority, which is one that computes, waits for an event.
+  // The signal is raised while a compute stream, which is one of normal priority, waits for an
+  // event.
   IdleSignal& idle_signal() { return idle_signal_; }
 
  private:

@@ -5,6 +5,7 @@
 
 namespace stagecraft::cpu::STAGECRAFT_ISA {
 
+template <>
 void run(const EmbeddingForward& op, const Context& context) {
   context.team.split(op.out.rows, least_of_length(op.out.cols), [&](const Share& rows) {
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
@@ -21,6 +22,7 @@ void run(const EmbeddingForward& op, const Context& context) {
 }
 
 // Each thread owns some columns of both tables, so the positions need no sorting.
+template <>
 void run(const EmbeddingBackward& op, const Context& context) {
   context.team.split(op.d_out.cols, least_of_length(op.d_out.rows), [&](const Share& cols) {
     const std::int64_t width = cols.end - cols.begin;

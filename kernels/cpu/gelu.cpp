@@ -37,6 +37,7 @@ void activate_again(const LinearGeluForward& op, const Context& context) {
 
 }  // namespace
 
+template <>
 void run(const LinearGeluForward& op, const Context& context) {
   if (op.again) return activate_again(op, context);
   const auto activate = [&](const Block& block) {
@@ -52,9 +53,10 @@ void run(const LinearGeluForward& op, const Context& context) {
     }
   };
   multiply(forward_product(op.pre, op.x, op.weight), context,
-           {.finish = activate, .asset = floats(op.out)});
+           {.finish = activate, .prefetched = floats(op.out)});
 }
 
+template <>
 void run(const LinearGeluBackward& op, const Context& context) {
   const auto differentiate = [&](const Block& block) {
     float* sums = floats(op.d_pre_sum) + block.col;
@@ -70,10 +72,7 @@ void run(const LinearGeluBackward& op, const Context& context) {
     }
   };
   multiply(input_gradient_product(op.d_pre, op.d_out, op.weight), context,
-           {.finish = differentiate, .asset = floats(op.pre), .whole_columns = true});
+           {.finish = differentiate, .prefetched = floats(op.pre), .whole_columns = true});
 }
-
-std::int64_t scratch_floats(const LinearGeluForward& /*op*/) { return product_scratch_floats(); }
-std::int64_t scratch_floats(const LinearGeluBackward& /*op*/) { return product_scratch_floats(); }
 
 }  // namespace stagecraft::cpu::STAGECRAFT_ISA

@@ -1,12 +1,16 @@
 #include "kernels/cpu/instruction_set.h"
 
+#include <variant>
+
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/product.h"
 
 namespace stagecraft::cpu::STAGECRAFT_ISA {
 namespace {
 
 template <typename Op>
 std::int64_t scratch_floats_or_none(const Op& op) {
+  if constexpr (LinearOp<Op>) return product_scratch_floats();
   if constexpr (requires { scratch_floats(op); }) return scratch_floats(op);
   return 0;
 }

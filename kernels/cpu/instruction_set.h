@@ -1,20 +1,20 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
-#include <variant>
 
 #include "kernels/cpu/team.h"
 #include "kernels/ops.h"
 
 namespace stagecraft::cpu {
 
-using AnyOp =
-    std::variant<EmbeddingForward, EmbeddingBackward, LayerNormForward, LayerNormBackward,
-                 LinearForward, LinearBackwardInput, LinearBackwardWeight, LinearGeluForward,
-                 LinearGeluBackward, SwiGluForward, SwiGluBackward, Rotary, AttentionForward,
-                 AttentionBackward, CrossEntropy, Add, Total, BlockSquares, AdamW>;
+// The ops whose work is a linear layer's matrix product.
+template <typename Op>
+concept LinearOp = std::same_as<Op, LinearForward> || std::same_as<Op, LinearBackwardInput> ||
+    std::same_as<Op, LinearBackwardWeight> || std::same_as<Op, LinearGeluForward> ||
+    std::same_as<Op, LinearGeluBackward>;
 
-// Who multiplies the linear layers' matrices.
+// Whether OpenBLAS or our own kernels, which fuse the epilogue, multiply a linear layer's matrices.
 enum class Products : std::uint8_t { blas, fused };
 
 struct Context {

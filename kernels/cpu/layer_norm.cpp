@@ -20,7 +20,7 @@ struct ColumnSums {
   float* d_residual;
 };
 
-// By the shape alone, so that the column sums do not depend on the thread count.
+// The slices depend only on the shape, so that the column sums do not depend on the thread count.
 std::int64_t slices_of(const Tensor& x) {
   constexpr std::int64_t kMostSlices = 64;
   return std::clamp<std::int64_t>(x.rows / least_of_length(x.cols), 1, kMostSlices);
@@ -92,6 +92,7 @@ void differentiate_row(const LayerNormBackward& op, std::int64_t row, ColumnSums
 
 }  // namespace
 
+template <>
 void run(const LayerNormForward& op, const Context& context) {
   const auto normalize =
       op.norm == Norm::rms ? normalize_row<Norm::rms> : normalize_row<Norm::layer>;
@@ -100,6 +101,7 @@ void run(const LayerNormForward& op, const Context& context) {
   });
 }
 
+template <>
 void run(const LayerNormBackward& op, const Context& context) {
   const auto differentiate =
       op.norm == Norm::rms ? differentiate_row<Norm::rms> : differentiate_row<Norm::layer>;

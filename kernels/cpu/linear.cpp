@@ -22,6 +22,7 @@ Product input_gradient_product(const Tensor& d_x, const Tensor& d_out, const Ten
   return product_into(d_x, as_factor(d_out), as_factor(weight), d_out.cols);
 }
 
+template <>
 void run(const LinearForward& op, const Context& context) {
   const auto add_bias_and_residual = [&](const Block& block) {
     for (std::int64_t row = block.row; row < block.row + block.rows; ++row) {
@@ -31,22 +32,20 @@ void run(const LinearForward& op, const Context& context) {
     }
   };
   multiply(forward_product(op.out, op.x, op.weight), context,
-           {.finish = add_bias_and_residual, .asset = floats(op.residual)});
+           {.finish = add_bias_and_residual, .prefetched = floats(op.residual)});
 }
 
+template <>
 void run(const LinearBackwardInput& op, const Context& context) {
   multiply(input_gradient_product(op.d_x, op.d_out, op.weight), context);
 }
 
+template <>
 void run(const LinearBackwardWeight& op, const Context& context) {
   Product product =
       product_into(op.d_weight, as_factor(op.d_out).transposed(), as_factor(op.x), op.x.rows);
   product.write = Write::add;
   multiply(product, context);
 }
-
-std::int64_t scratch_floats(const LinearForward& /*op*/) { return product_scratch_floats(); }
-std::int64_t scratch_floats(const LinearBackwardInput& /*op*/) { return product_scratch_floats(); }
-std::int64_t scratch_floats(const LinearBackwardWeight& /*op*/) { return product_scratch_floats(); }
 
 }  // namespace stagecraft::cpu::STAGECRAFT_ISA

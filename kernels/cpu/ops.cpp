@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "kernels/checks.h"
@@ -20,7 +21,7 @@ struct WideVectors {
   const InstructionSet* ops;
 };
 
-// Widest first. One that this processor lacks is listed, but not enabled.
+// The wide instruction sets, widest first. One that this processor lacks is listed but not enabled.
 std::vector<WideVectors> wide_vectors() {
 #ifdef __x86_64__
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
@@ -30,6 +31,10 @@ std::vector<WideVectors> wide_vectors() {
 #else
   return {};
 #endif
+}
+
+bool is_linear(const AnyOp& op) {
+  return std::visit([]<typename Op>(const Op&) { return LinearOp<Op>; }, op);
 }
 
 class HostOps final : public Ops {
@@ -42,25 +47,16 @@ class HostOps final : public Ops {
   // Work that is still queued uses the team.
   ~HostOps() override { await_queued_work(); }
 
-  void run(const EmbeddingForward& op) override { enqueue(op, op.out); }
-  void run(const EmbeddingBackward& op) override { enqueue(op, op.d_out); }
-  void run(const LayerNormForward& op) override { enqueue(op, op.x); }
-  void run(const LayerNormBackward& op) override { enqueue(op, op.x); }
-  void run(const LinearForward& op) override { enqueue_linear(op, op.x); }
-  void run(const LinearBackwardInput& op) override { enqueue_linear(op, op.d_out); }
-  void run(const LinearBackwardWeight& op) override { enqueue_linear(op, op.d_out); }
-  void run(const LinearGeluForward& op) override { enqueue_linear(op, op.x); }
-  void run(const LinearGeluBackward& op) override { enqueue_linear(op, op.d_out); }
-  void run(const SwiGluForward& op) override { enqueue(op, op.gate_up); }
-  void run(const SwiGluBackward& op) override { enqueue(op, op.gate_up); }
-  void run(const Rotary& op) override { enqueue(op, op.qkv); }
-  void run(const AttentionForward& op) override { enqueue(op, op.qkv); }
-  void run(const AttentionBackward& op) override { enqueue(op, op.qkv); }
-  void run(const CrossEntropy& op) override { enqueue(op, op.logits); }
-  void run(const Add& op) override { enqueue(op, op.out); }
-  void run(const Total& op) override { enqueue(op, op.x); }
-  void run(const BlockSquares& op) override { enqueue(op, op.x); }
-  void run(const AdamW& op) override { enqueue(op, op.master); }
+  void run(const AnyOp& op) override {
+    check(op, {.fp32_only = true});
+    WideVectors* vectors = widest();
+    const InstructionSet* ops = vectors != nullptr ? vectors->ops : &baseline::kOps;
+    reserve_scratch(ops->scratch_floats(op));
+    const Context context{team_, fused_products_.enabled ? Products::fused : Products::blas};
+    stream_.enqueue([ops, op, context] { ops->run(op, context); });
+    if (vectors != nullptr) ++vectors->path.uses;
+    if (fused_products_.enabled && is_linear(op)) ++fused_products_.uses;
+  }
 
   void freeze() override { frozen_ = true; }
 
@@ -86,31 +82,6 @@ class HostOps final : public Ops {
     const auto found = std::find_if(wide_vectors_.begin(), wide_vectors_.end(),
                                     [](const WideVectors& each) { return each.path.enabled; });
     return found == wide_vectors_.end() ? nullptr : &*found;
-  }
-
-  // `typed` is any one of the op's tensors that are in the compute type.
-  template <typename Op>
-  void enqueue(const Op& op, const Tensor& typed) {
-    check(op);
-    if (typed.dtype != DType::fp32) {
-      throw std::logic_error(fmt::format("the CPU computes in fp32, not {}", name_of(typed.dtype)));
-    }
-    enqueue_checked(op);
-  }
-
-  template <typename Op>
-  void enqueue_linear(const Op& op, const Tensor& typed) {
-    enqueue(op, typed);
-    if (fused_products_.enabled) ++fused_products_.uses;
-  }
-
-  void enqueue_checked(const AnyOp& op) {
-    WideVectors* vectors = widest();
-    const InstructionSet* ops = vectors != nullptr ? vectors->ops : &baseline::kOps;
-    reserve_scratch(ops->scratch_floats(op));
-    const Context context{team_, fused_products_.enabled ? Products::fused : Products::blas};
-    stream_.enqueue([ops, op, context] { ops->run(op, context); });
-    if (vectors != nullptr) ++vectors->path.uses;
   }
 
   void reserve_scratch(std::int64_t floats) {

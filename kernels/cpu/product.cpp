@@ -17,7 +17,7 @@ constexpr std::int64_t kMostRows = 768;
 constexpr std::int64_t kLeastMultiplications = 1 << 20;
 constexpr std::int64_t kLeastReads = 1 << 17;  // or this many floats from main memory
 
-// The size of the fewest equal pieces of `whole` that are at most `most`.
+// Cuts `whole` into the fewest equal pieces of at most `most`, and returns the size of a piece.
 std::int64_t even_piece(std::int64_t whole, std::int64_t most, std::int64_t multiple) {
   return round_up(ceil_div(whole, ceil_div(whole, most / multiple * multiple)), multiple);
 }
@@ -31,7 +31,8 @@ Product part_of(Product product, const Block& block) {
   return product;
 }
 
-// Copies a left factor whose columns are contiguous, so that each strip is: [strip][depth][rows].
+// Repacks a left factor whose columns are contiguous as [strip][depth][rows], so that each strip is
+// contiguous.
 void pack_strips(float* to, Factor a, std::int64_t rows, std::int64_t depth) {
   constexpr std::int64_t kRun = 8;
   for (std::int64_t first = 0; first < depth; first += kRun) {
@@ -70,8 +71,8 @@ void multiply_fused(const Product& product, const Block& block, const Epilogue& 
         height = strip_rows(rows - row);
         const Factor left = pack_left ? Factor{strips + row * depth, 1, height} : a.from(row, k);
         Strip strip{c.from(row, col), left, panels, height, width, depth, write};
-        if (last && epilogue.asset != nullptr) {
-          strip.asset = epilogue.asset + (strip.c.data - product.c.data);
+        if (last && epilogue.prefetched != nullptr) {
+          strip.prefetched = epilogue.prefetched + (strip.c.data - product.c.data);
         }
         multiply(strip);
         if (last) epilogue.finish({block.row + row, block.col + col, height, width});
@@ -100,13 +101,13 @@ void multiply_row(const Product& product, const Block& block) {
   }
 }
 
-// The threads' blocks of the result.
+// How the result is divided among the threads, one Block to each.
 struct Grid {
   std::int64_t block_rows;
   std::int64_t block_cols;
 };
 
-// The grid whose blocks cost least, counting the reading of their factors.
+// Chooses the division that costs each thread least, counting the reads of its factors.
 Grid choose_grid(const Product& product, std::int64_t threads, bool whole_columns) {
   constexpr std::int64_t kReadCost = 32;  // of an element of a factor, in multiplications
   const auto cost = [](const Grid& grid) {

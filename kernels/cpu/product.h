@@ -16,11 +16,12 @@ struct Block {
   std::int64_t cols;
 };
 
-// What becomes of each block of the result as soon as it is complete, while it is in the cache.
+// Work to do on each Block of the result as soon as it is complete, while it is still in the cache.
 struct Epilogue {
   Callback<Block> finish;
-  // A matrix laid out as the result, which `finish` will touch. Optional.
-  const float* asset = nullptr;
+  // Optional: a matrix laid out like the result, which is prefetched because `finish` will touch
+  // it.
+  const float* prefetched = nullptr;
   // Gives each column to one thread, which finishes it from the top down.
   bool whole_columns = false;
 };
@@ -28,7 +29,7 @@ struct Epilogue {
 void multiply(const Product& product, const Context& context, const Epilogue& epilogue);
 void multiply(const Product& product, const Context& context);
 
-// What each thread needs for a product of any size.
+// The scratch space that each thread needs for a product of any size.
 std::int64_t product_scratch_floats();
 
 }  // namespace stagecraft::cpu::STAGECRAFT_ISA

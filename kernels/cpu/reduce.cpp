@@ -5,6 +5,7 @@
 
 namespace stagecraft::cpu::STAGECRAFT_ISA {
 
+template <>
 void run(const Add& op, const Context& context) {
   context.team.split(op.out.size(), kLeastElements, [&](const Share& share) {
     const float* a = floats(op.a) + share.begin;
@@ -14,6 +15,7 @@ void run(const Add& op, const Context& context) {
   });
 }
 
+template <>
 void run(const Total& op, const Context& context) {
   context.team.split(1, 1, [&](const Share& /*all*/) {
     double total = 0;
@@ -22,12 +24,13 @@ void run(const Total& op, const Context& context) {
   });
 }
 
-void run(const BlockSquares& op, const Context& context) {
-  context.team.split(op.out.size(), least_of_length(kNormBlock), [&](const Share& blocks) {
-    for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {
-      const float* x = floats(op.x) + block * kNormBlock;
-      const std::int64_t count = std::min(kNormBlock, op.x.size() - block * kNormBlock);
-      floats(op.out)[block] =
+template <>
+void run(const TileSquares& op, const Context& context) {
+  context.team.split(op.out.size(), least_of_length(kNormTile), [&](const Share& tiles) {
+    for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      const float* x = floats(op.x) + tile * kNormTile;
+      const std::int64_t count = std::min(kNormTile, op.x.size() - tile * kNormTile);
+      floats(op.out)[tile] =
           static_cast<float>(sum_along(count, [=](auto at) { return at.get(x) * at.get(x); }));
     }
   });

@@ -6,9 +6,9 @@
 namespace stagecraft::cpu::STAGECRAFT_ISA {
 namespace {
 
-// Of angles in units of 2^-32 of a circle, to about 2^-24.
+// Sines and cosines, accurate to about 2^-24, of angles given in units of 2^-32 of a circle.
 void store_cosines_and_sines(float* cosines, float* sines, IntVec angles) {
-  // The nearest quarter of the circle, and a rest within pi / 4 of it.
+  // Split each angle into the nearest quarter turn and a remainder of at most pi / 4.
   const IntVec quarter = ((angles >> 29) + 1) >> 1;
   const Vec rest = __builtin_convertvector(((angles & 0x3fffffff) ^ 0x20000000) - 0x20000000, Vec) *
                    (6.28318531F * 0x1p-32F);
@@ -59,6 +59,7 @@ void rotate_row(const Rotary& op, std::int64_t row, float* scratch) {
 
 }  // namespace
 
+template <>
 void run(const Rotary& op, const Context& context) {
   context.team.split(op.qkv.rows, least_of_length(op.qkv.cols), [&](const Share& rows) {
     for (std::int64_t row = rows.begin; row < rows.end; ++row) rotate_row(op, row, rows.scratch);

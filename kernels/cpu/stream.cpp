@@ -102,7 +102,8 @@ void HostStream::synchronize() {
 HostStream::Task& HostStream::free_task() {
   std::unique_lock lock(mutex_);
   if (pushed_ - finished_ == kRingSize) {
-    // Sleeps until half the ring is free: the feeder shares a core with the worker.
+    // When the ring is full, this sleeps until half of it is free, because the enqueuing thread may
+    // share a core with the worker.
     awaited_ = finished_ + kRingSize / 2;
     drained_.wait(lock, [this] { return finished_ >= awaited_; });
   }

@@ -26,7 +26,7 @@ class IdleSignal {
   void leave_idle() { idle_streams_.fetch_sub(1); }
   bool idle() const { return idle_streams_.load() > 0; }
   void wake();
-  // Returns early after `enter_idle` or `wake`, also if one came since the last sleep.
+  // Returns early at `enter_idle` or `wake`, or at once if either was called since the last sleep.
   void sleep_for(std::chrono::microseconds limit);
 
  private:
@@ -48,7 +48,7 @@ class HostEvent final : public Event {
   void complete(std::uint64_t record);
   void await(std::uint64_t record) const;
 
-  std::uint64_t recorded_ = 0;  // written by the feeding thread alone
+  std::uint64_t recorded_ = 0;  // written only by the thread that enqueues
   mutable std::mutex mutex_;
   mutable std::condition_variable advanced_;
   std::uint64_t completed_ = 0;
@@ -59,7 +59,7 @@ class HostEvent final : public Event {
 // while the ring is full. After a task throws, only records run, so that no other stream hangs.
 class HostStream final : public Stream {
  public:
-  // `idle`, if given, learns when the stream waits for an event.
+  // `idle` is optional, and is raised while the stream waits for an event.
   HostStream(const std::string& name, IdleSignal* idle);
   ~HostStream() override;
 
@@ -103,7 +103,7 @@ class HostStream final : public Stream {
   std::condition_variable drained_;
   std::uint64_t pushed_ = 0;
   std::uint64_t finished_ = 0;
-  std::uint64_t awaited_ = 0;  // the count of finished tasks at which the feeder wants waking
+  std::uint64_t awaited_ = 0;  // wake the enqueuing thread when `finished_` reaches this
   bool closing_ = false;
   std::exception_ptr failure_;
   std::thread worker_;

@@ -9,6 +9,7 @@ Vec exp_of_minus(Vec x) { return exp(x < -88.F ? splat(88) : -x); }
 
 }  // namespace
 
+template <>
 void run(const SwiGluForward& op, const Context& context) {
   const std::int64_t cols = op.out.cols;
   context.team.split(op.out.rows, least_of_length(cols), [&](const Share& rows) {
@@ -23,6 +24,7 @@ void run(const SwiGluForward& op, const Context& context) {
   });
 }
 
+template <>
 void run(const SwiGluBackward& op, const Context& context) {
   const std::int64_t cols = op.d_out.cols;
   context.team.split(op.d_out.rows, least_of_length(cols), [&](const Share& rows) {

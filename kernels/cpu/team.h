@@ -7,14 +7,14 @@
 
 namespace stagecraft::cpu {
 
-// One member's part of a job.
+// The part of a job that one thread of the team runs.
 struct Share {
   std::int64_t begin;
   std::int64_t end;
-  float* scratch;  // the member's own, on a cache line's boundary
+  float* scratch;  // private to the thread, and aligned to a cache line
 };
 
-// The calling thread and its helpers, who sleep between jobs.
+// A thread pool whose members are the calling thread and its helpers. Helpers sleep between jobs.
 class Team {
  public:
   explicit Team(int size);
@@ -22,9 +22,10 @@ class Team {
 
   int size() const { return size_; }
 
-  // Cuts [0, count) into even runs, at most one for each member and none under `least` items, and
-  // returns their number when all are done. The cuts depend on the arguments and the team's size
-  // alone. `work` must not throw, and runs with subnormal numbers flushed to zero on x86.
+  // Cuts [0, count) into even shares, at most one for each member and none under `least` items, and
+  // runs `work` on each. Returns the number of shares when all are done. The cuts depend only on
+  // the arguments and the team's size. `work` must not throw, and runs with subnormal numbers
+  // flushed to zero on x86.
   int split(std::int64_t count, std::int64_t least, Callback<Share> work);
 
   // Each member's scratch space. It may grow only between jobs.

@@ -2,7 +2,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 set(host_sources
     attention/attention.cpp attention/slices.cpp check.cpp context.cpp device.cpp fast_paths.cpp
-    launch.cpp linear.cpp matmul.cpp op_limits.cpp ops.cpp trials.cpp)
+    launch.cpp linear.cpp matmul.cpp ops.cpp self_checks.cpp)
 set(kernel_sources
     adamw.cu attention/flash_backward.cu attention/flash_forward.cu attention/plain.cu
     cross_entropy.cu embedding.cu gelu.cu layer_norm.cu reduce.cu rotary.cu swiglu.cu)

@@ -43,8 +43,8 @@ struct State {
   std::int64_t decayed;
 };
 
-// Four elements to a thread, so that each of a warp's fp32 accesses is one unbroken run. A guess
-// takes the same instructions as an update, and so rounds alike.
+// Each thread takes four elements, so that each of a warp's fp32 accesses is contiguous. A
+// speculative update runs the same instructions as a real one, and so rounds alike.
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     adamw(State state, const float* squared_norm, Update update) {
   const std::int64_t i = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -76,6 +76,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 }  // namespace
 
+template <>
 void enqueue(Context& context, const AdamW& op) {
   const bool rounds = op.working.dtype == DType::bf16;
   const State state{.master = op.master.as<float4>(),

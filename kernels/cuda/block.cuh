@@ -6,15 +6,15 @@
 
 #include "kernels/cuda/pack.cuh"
 
-// Blocks whose threads run along a row in x and over rows in y, and their reductions. Every sum has
-// one order, fixed by the block's shape.
+// Thread blocks whose x index runs along a row and whose y index runs over rows, and their
+// reductions. The thread block's shape fixes the order of every sum.
 namespace stagecraft::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
-// A block of about `threads` threads, with at least `across` of them to a row. A row is either part
-// of one warp or whole warps.
+// The shape of a thread block of about `threads` threads, with at least `across` of them to a row.
+// A row is either part of one warp or whole warps.
 inline dim3 row_block(std::int64_t across, int threads) {
   const auto width = static_cast<unsigned>(
       across < kWarp ? std::bit_ceil(static_cast<unsigned>(across)) : round_up(across, kWarp));
@@ -25,8 +25,8 @@ inline unsigned blocks_for(std::int64_t items, std::int64_t per_block) {
   return static_cast<unsigned>(ceil_div(items, per_block));
 }
 
-// The thread's place among all of the grid's, along a row and over rows, for a grid whose x runs
-// over rows, since y and z are limited to 65535 blocks.
+// The thread's position in the whole grid, along a row and over rows. The grid's x runs over rows,
+// because y and z are limited to 65535 thread blocks.
 __device__ __forceinline__ int grid_column() { return blockIdx.y * blockDim.x + threadIdx.x; }
 
 __device__ __forceinline__ std::int64_t grid_row() {
@@ -66,7 +66,7 @@ __device__ __forceinline__ T reduce_lanes(T value, int lanes, Combine combine) {
   return value;
 }
 
-// Combines along x, and gives every thread its row's result. The whole block calls it.
+// Combines along x, and gives every thread its row's result. The whole thread block calls it.
 template <typename T, typename Combine>
 __device__ __forceinline__ T reduce_row(T value, Combine combine) {
   value = reduce_lanes(value, blockDim.x, combine);
@@ -83,7 +83,7 @@ __device__ __forceinline__ T reduce_row(T value, Combine combine) {
   return value;
 }
 
-// Sums along y. The threads of row 0 get the result. The whole block calls it.
+// Sums along y. The threads of row 0 get the result. The whole thread block calls it.
 template <int kMaxThreads>
 __device__ __forceinline__ Pack sum_over_rows(Pack sum) {
   alignas(16) __shared__ float by_thread[kMaxThreads][kPack];

@@ -10,7 +10,7 @@ namespace stagecraft::cuda {
 namespace {
 
 // NCCL's thread blocks keep their multiprocessors while they wait for a peer. A kernel that has one
-// block for each of the card's multiprocessors would then run in two waves.
+// thread block for each of the card's multiprocessors would then run in two waves.
 int multiprocessors_beside(std::optional<int> margin) {
   constexpr int kMultiprocessorsForEachLeft = 16;
   const int all = attribute_of_card(cudaDevAttrMultiProcessorCount);

@@ -8,7 +8,7 @@
 
 namespace stagecraft::cuda {
 
-// What grids and plans are made for.
+// The properties of a GPU that grids and plans depend on.
 struct Card {
   int generation = 0;              // the major part of its compute capability
   int multiprocessors = 0;         // less the margin that is left to NCCL
@@ -23,7 +23,8 @@ class Context {
   cudaStream_t stream() const { return native_stream_; }
   const Card& card() const { return card_; }
 
-  // Room for `count` values, whose contents last until the next call. Growing it blocks.
+  // Returns room for `count` values, whose contents last until the next call. Growing the workspace
+  // thread blocks the host.
   template <typename T>
   T* workspace(std::int64_t count) {
     return reinterpret_cast<T*>(reserve(count * static_cast<std::int64_t>(sizeof(T))));
@@ -31,7 +32,7 @@ class Context {
   std::int64_t workspace_bytes() const { return workspace_bytes_; }
 
   void freeze() { frozen_ = true; }
-  // Throws after `freeze`. Call it before anything that may block or allocate.
+  // Throws after `freeze`. Call it before anything that may thread block or allocate.
   void expect_unfrozen(const char* need) const;
 
  private:

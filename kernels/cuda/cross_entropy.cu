@@ -33,9 +33,10 @@ __device__ __forceinline__ Pack unpack_logits(const Packed<T>& packed, int pack,
 
 __device__ __forceinline__ float exp_of(float x) { return ptx::exp2(x * kLog2E); }
 
-// A block to a row. The first pass finds the softmax's maximum and sum together, and leaves the row
-// in shared memory for the second, which writes the gradient. A thread reads back only what it
-// left there itself. What did not fit is the end of the row, so the L2 cache has it fresh.
+// Each thread block takes one row. The first pass finds the softmax's maximum and sum together, and
+// leaves the row in shared memory for the second pass, which writes the gradient. A thread reads
+// back only what it stored itself. The part that does not fit in shared memory is the end of the
+// row, which is still in the L2 cache.
 template <typename T>
 __global__ void __launch_bounds__(kMaxThreads)
     cross_entropy(T* logits, float* losses, const int* targets, Rows rows, float gradient_scale) {
@@ -100,12 +101,14 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 }  // namespace
 
+template <>
 void enqueue(Context& context, const CrossEntropy& op) {
   const std::int64_t packs = op.logits.cols / kPack;
   const std::int64_t pack_bytes = kPack * size_of(op.logits.dtype);
   const int shared_bytes = context.card().shared_bytes_per_block;
   const std::int64_t cached = std::min(packs, (shared_bytes - kReservedSharedBytes) / pack_bytes);
-  // Where two rows fit on a multiprocessor, half-size blocks let one read while the other writes.
+  // Where two rows fit on a multiprocessor, half-size thread blocks let one read while the other
+  // writes.
   const bool two_fit = 2 * (cached * pack_bytes + kReservedSharedBytes) <= shared_bytes;
   const std::int64_t threads = std::min<std::int64_t>(round_up(ceil_div(packs, kBatch), kWarp),
                                                       two_fit ? kMaxThreads / 2 : kMaxThreads);

@@ -47,7 +47,8 @@ class GpuEvent final : public Event {
     return true;
   }
 
-  // cudaEventSynchronize would spin, unless the event were of a kind that is slower to record.
+  // This polls because cudaEventSynchronize spins, unless the event has cudaEventBlockingSync,
+  // which makes it slower to record.
   void synchronize() const override {
     while (!done()) std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
@@ -199,7 +200,7 @@ class GpuDevice final : public Device {
   DeviceInfo info_;
 };
 
-// As nvidia-smi prints it.
+// Formats the UUID as nvidia-smi does.
 std::string uuid_text(const cudaUUID_t& uuid) {
   std::string text = "GPU";
   for (int i = 0; i < 16; ++i) {
@@ -242,8 +243,8 @@ cudaStream_t native(Stream& stream) { return dynamic_cast<GpuStream&>(stream).ha
 namespace stagecraft {
 
 void prepare_cuda_environment() {
-  // A kernel that loads at its first launch may wait for the GPU to drain, which a posted receive
-  // never lets it do.
+  // Lazy loading of a kernel may wait for the GPU to go idle, which never happens while a receive
+  // is posted.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
   // Streams that share a hardware queue cannot overlap.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);

@@ -9,7 +9,7 @@ namespace stagecraft::cuda {
 // The handle of a stream that a CUDA device made.
 cudaStream_t native(Stream& stream);
 
-// Of the calling thread's GPU.
+// Returns an attribute of the calling thread's GPU.
 int attribute_of_card(cudaDeviceAttr attribute);
 
 }  // namespace stagecraft::cuda

@@ -11,7 +11,7 @@ constexpr int kThreads = 128;
 constexpr int kChunk = 32;  // sorted positions to a thread
 constexpr int kBatch = 8;   // loads that a thread has in flight
 
-// A thread to each pack of each row.
+// Each thread takes one pack of one row.
 LaunchConfig pack_grid(const Context& context, std::int64_t rows, std::int64_t cols) {
   const dim3 block = row_block(std::min<std::int64_t>(cols / kPack, kWarp), kThreads);
   return {.grid = {blocks_for(rows, block.y), blocks_for(cols / kPack, block.x)},
@@ -55,22 +55,22 @@ __global__ void __launch_bounds__(kThreads)
   accumulate(d_table + at, sum_packs(d_out + at, samples, seq * cols));
 }
 
-// The tokens in sorted order, where equal ones form a run. It is cut into equal chunks whatever the
-// runs, so a frequent token is shared among many threads.
+// The tokens in sorted order, in which equal tokens form a run. The list is cut into equal chunks
+// regardless of the runs, so that many threads share a frequent token.
 struct SortedTokens {
   const int* tokens;
   const int* order;
   std::int64_t size;
   int padding;  // the token that gets no gradient
 
-  // -1 outside the list, which no token equals.
+  // Outside the list this returns -1, which equals no token.
   __device__ __forceinline__ int operator[](std::int64_t i) const {
     return i >= 0 && i < size ? tokens[order[i]] : -1;
   }
 };
 
-// Adds each run's sum to the table, as far as the run lies in the chunk where it starts. The part
-// of an earlier run that reaches into a chunk goes to that chunk's row of `carried`.
+// Adds to the table the part of each run that lies in the chunk where the run starts. If a run
+// continues into a later chunk, that part is summed into the later chunk's row of `carried`.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     token_gradient(float* d_table, float* carried, const T* d_out, SortedTokens sorted,
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kThreads)
   end_run();
 }
 
-// The first chunk that a run reaches into adds up all that was carried for it.
+// For a run that crosses chunks, the thread of its second chunk adds up all its rows of `carried`.
 __global__ void __launch_bounds__(kThreads)
     add_carried(float* d_table, const float* carried, SortedTokens sorted, std::int64_t cols) {
   const std::int64_t chunk = grid_row();
@@ -137,6 +137,7 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
+template <>
 void enqueue(Context& context, const EmbeddingForward& op) {
   with_element_type(op.out.dtype, [&]<typename T>() {
     launch(embedding_forward<T>, pack_grid(context, op.out.rows, op.out.cols), op.out.as<T>(),
@@ -145,6 +146,7 @@ void enqueue(Context& context, const EmbeddingForward& op) {
   });
 }
 
+template <>
 void enqueue(Context& context, const EmbeddingBackward& op) {
   const std::int64_t rows = op.d_out.rows;
   const std::int64_t cols = op.d_out.cols;

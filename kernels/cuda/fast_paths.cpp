@@ -39,7 +39,7 @@ FastPaths::FastPaths(const Card& card) : generation_(card.generation) {
   (*this)[Path::cudnn_attention] = {"cudnn-attention", has_cudnn()};
   // Blackwell's deterministic backward pass stores no scores.
   (*this)[Path::cudnn_slices] = {"cudnn-slices", has_cudnn() && card.generation != kBlackwell};
-  // It is off until it has been timed beside cuDNN on a card.
+  // This path stays off until it has been timed beside cuDNN on a card.
   (*this)[Path::warpgroup_attention] = {"warpgroup-attention", false};
 }
 

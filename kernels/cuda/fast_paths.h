@@ -26,10 +26,10 @@ inline constexpr std::array kPaths{Path::tensor_core_attention, Path::bias_epilo
                                    Path::cudnn_attention,       Path::cudnn_slices,
                                    Path::warpgroup_attention};
 
-// Whether a path serves this type and head size. Only attention looks at the latter.
+// Whether a path serves this dtype and head size. Only attention paths look at the head size.
 bool serves(Path path, DType dtype, std::int64_t head_size = 0);
 
-// Why a path did not take a call. It is empty if the path did.
+// The reason why a path did not take a call. It is empty if the path took the call.
 using Refusal = std::string_view;
 
 // Which fast paths are on, how often each was taken, and why it refused other calls.
@@ -40,7 +40,8 @@ class FastPaths {
 
   FastPath& operator[](Path path) { return paths_[static_cast<std::size_t>(path)]; }
 
-  // Takes the path if it is on and `enqueue()` returns no Refusal.
+  // If the path is on, calls `enqueue()`, which returns a Refusal. Returns whether the path took
+  // the call.
   template <typename Enqueue>
   bool take(Path path, const Enqueue& enqueue) {
     if (!(*this)[path].enabled) return false;

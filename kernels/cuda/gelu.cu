@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(strips::kThreads, strips::kBlocksPerMultiproce
         Pack values = unpack(loaded);
         if (bias != nullptr) store_pack(x + at, values += shift);
         if (activated == nullptr) return;
-        values = as_stored<T>(values);  // so that x alone gives the same bits again
+        values = as_stored<T>(values);  // so that recomputing from x gives the same bits
 #pragma unroll
         for (int i = 0; i < kPack; ++i) values[i] *= gate(values[i]);
         store_pack(activated + at, values);

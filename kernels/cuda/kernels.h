@@ -8,25 +8,18 @@
 // The launchers of the memory-bound kernels. They take ops that have been checked.
 namespace stagecraft::cuda {
 
-// The longest row that LayerNorm can hold in one block's registers.
+// The longest row that LayerNorm can hold in one thread block's registers.
 inline constexpr std::int64_t kMaxHidden = 32768;
-// The steps of its pairs travel among the kernel's arguments.
+// Rotary's angle steps are passed as kernel arguments, whose total size is limited.
 inline constexpr std::int64_t kMaxRotaryHeadSize = 512;
 
-void enqueue(Context& context, const EmbeddingForward& op);
-void enqueue(Context& context, const EmbeddingBackward& op);
-void enqueue(Context& context, const LayerNormForward& op);
-void enqueue(Context& context, const LayerNormBackward& op);
-void enqueue(Context& context, const SwiGluForward& op);
-void enqueue(Context& context, const SwiGluBackward& op);
-void enqueue(Context& context, const Rotary& op);
-void enqueue(Context& context, const CrossEntropy& op);
-void enqueue(Context& context, const Add& op);
-void enqueue(Context& context, const Total& op);
-void enqueue(Context& context, const BlockSquares& op);
-void enqueue(Context& context, const AdamW& op);
+// Launches the kernels of a checked op. Each op's file specialises this template, except for the
+// linear and attention ops, which choose among fast paths in classes of their own. It has no
+// general definition, so an op without a kernel is a link error.
+template <typename Op>
+void enqueue(Context& context, const Op& op);
 
-// What follows a matrix product that has no epilogue: x += bias, then activated = gelu(x).
+// Runs after a matrix product that has no epilogue: x += bias, then activated = gelu(x).
 struct BiasGelu {
   Tensor x;          // [N, O], in place
   Tensor bias;       // [O], optional
@@ -44,11 +37,12 @@ struct ColumnSums {
   Tensor x;     // [N, O]
 };
 
-// The second half of every column sum: each block of an earlier kernel has left one row.
+// The second stage of every column sum. It adds up the rows of partial sums that the thread blocks
+// of an earlier kernel wrote.
 struct FinishColumnSums {
   static constexpr int kMaxResults = 3;
 
-  float* sums[kMaxResults];  // [cols] each; those not wanted are null, and come last
+  float* sums[kMaxResults];  // [cols] each; unused entries are null, and come last
   const float* partials;     // [results, rows, cols]
   std::int64_t rows;
   std::int64_t cols;

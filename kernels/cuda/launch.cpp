@@ -20,7 +20,7 @@ void allow_shared_bytes(const void* kernel, std::size_t dynamic_bytes) {
   int device = 0;
   check(cudaGetDevice(&device), "cudaGetDevice");
   const std::scoped_lock lock(mutex);
-  // With the table full, its last entry serves all newcomers in turn.
+  // If the table is full, its last entry is reused for every further kernel.
   Grant& grant = *std::find_if(grants.begin(), grants.end() - 1, [&](const Grant& entry) {
     return entry.kernel == nullptr || (entry.kernel == kernel && entry.device == device);
   });

@@ -7,7 +7,7 @@
 namespace stagecraft::cuda {
 namespace {
 
-constexpr int kForwardPacks = 4;  // that a thread holds of its row
+constexpr int kForwardPacks = 4;  // the packs of a row that one thread holds
 constexpr int kForwardThreads = 128;
 [[maybe_unused]] constexpr int kMaxForwardThreads = kMaxHidden / (kForwardPacks * kPack);
 constexpr int kBackwardThreads = 512;  // one such block to a multiprocessor
@@ -74,7 +74,8 @@ struct RowShare {
     return values;
   }
 
-  // Its part in the row's sums of g and of g times the normalised x, where g = d_out weight.
+  // This thread's part of the row's sums of g and of g times the normalised x, where g = d_out
+  // weight.
   __device__ __forceinline__ float2 row_sums(const Pack& weight) const {
     const Pack gradient = unpack(d_out);
     const Pack values = normalised();
@@ -110,10 +111,10 @@ struct BackwardInputs {
   }
 };
 
-// A thread keeps to one pack of columns while its block walks down the rows, so the column sums
-// stay in registers, and loads one row ahead. A row too wide for a block is cut into slices, along
-// the grid's y. Each of those blocks also reads the other slices, from the L2 cache, for the row's
-// sums.
+// A thread keeps to one pack of columns while its thread block walks down the rows, so the column
+// sums stay in registers, and loads one row ahead. A row too wide for a thread block is cut into
+// slices, along the grid's y. Each of those thread blocks also reads the other slices, from the L2
+// cache, for the row's sums.
 template <typename T, Norm kNorm>
 __global__ void __launch_bounds__(kBackwardThreads, 1)
     layer_norm_backward(T* d_x, float* partials, BackwardInputs<T> in) {
@@ -170,6 +171,7 @@ __global__ void __launch_bounds__(kBackwardThreads, 1)
 
 }  // namespace
 
+template <>
 void enqueue(Context& context, const LayerNormForward& op) {
   const dim3 block = row_block(ceil_div(op.x.cols, kForwardPacks * kPack), kForwardThreads);
   const LaunchConfig config{
@@ -182,6 +184,7 @@ void enqueue(Context& context, const LayerNormForward& op) {
   });
 }
 
+template <>
 void enqueue(Context& context, const LayerNormBackward& op) {
   const std::int64_t cols = op.x.cols;
   const unsigned slices = blocks_for(cols / kPack, kBackwardThreads);

@@ -49,7 +49,8 @@ void Linear::run(const LinearGeluForward& op) {
                       .epilogue = Epilogue::bias_gelu,
                       .bias = op.bias,
                       .pre = op.pre};
-  // The epilogue sees the product before it is rounded, so only it can repeat its own result.
+  // The epilogue applies GELU before the product is rounded, so a recomputation must take the
+  // epilogue again to get the same bits.
   if (take(Path::gelu_epilogue, fused)) return;
   if (op.again) return enqueue(context_, BiasGelu{.x = op.pre, .activated = op.out});
   const Tensor bias =

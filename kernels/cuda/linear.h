@@ -7,7 +7,8 @@
 
 namespace stagecraft::cuda {
 
-// The linear ops: one product with an epilogue where it can be had, else a product and a kernel.
+// Runs the linear ops. Each is one cuBLASLt product with an epilogue if a fast path allows, and
+// otherwise a product followed by a kernel.
 class Linear {
  public:
   Linear(Context& context, FastPaths& paths) : context_(context), paths_(paths), matmul_(context) {}

@@ -12,7 +12,8 @@
 namespace stagecraft::cuda {
 namespace {
 
-// What NVIDIA recommends for Hopper. Only as much as the plans ask for is allocated.
+// The workspace limit that NVIDIA recommends for Hopper. Only as much as the plans need is
+// allocated.
 constexpr std::uint64_t kWorkspaceLimit = 32 << 20;
 
 void check(cublasStatus_t status, const char* what) {
@@ -163,9 +164,9 @@ class Plan {
   Owned<cublasLtMatmulDesc_t> operation_;
   Owned<cublasLtMatrixLayout_t> a_;
   Owned<cublasLtMatrixLayout_t> b_;
-  Owned<cublasLtMatrixLayout_t> d_;  // also C's
+  Owned<cublasLtMatrixLayout_t> d_;  // the layout of both C and D
   std::optional<cublasLtMatmulHeuristicResult_t> choice_;
-  std::string refusal_;  // where there is none
+  std::string refusal_;  // why there is no algorithm, if there is none
 };
 
 }  // namespace

@@ -38,9 +38,9 @@ class Matmul {
   explicit Matmul(Context& context);
   ~Matmul();
 
-  // Enqueues nothing, and refuses, where cuBLASLt has no algorithm for the product.
+  // If cuBLASLt has no algorithm for the product, this enqueues nothing and returns the reason.
   Refusal try_enqueue(const Product& product);
-  // Throws there instead.
+  // Like try_enqueue, but throws if there is no algorithm.
   void enqueue(const Product& product);
 
  private:

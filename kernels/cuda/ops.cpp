@@ -2,25 +2,26 @@
 
 #include <stdexcept>
 #include <string>
+#include <variant>
 
 #include "kernels/checks.h"
 #include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/fast_paths.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/linear.h"
-#include "kernels/cuda/op_limits.h"
-#include "kernels/cuda/trials.h"
+#include "kernels/cuda/self_checks.h"
 
 namespace stagecraft::cuda {
 namespace {
 
-template <typename Op>
-Op checked(const Op& op) {
-  stagecraft::check(op);
-  check_limits(op);
-  return op;
-}
+constexpr Limits kLimits{.width_multiple = kCudaWidthMultiple,
+                         .alignment = 16,  // the widest access of a kernel
+                         .linear_alignment = kAlignment,
+                         .max_hidden = kMaxHidden,
+                         .max_head_size = kMaxHeadSize,
+                         .max_rotary_head_size = kMaxRotaryHeadSize};
 
 class CudaOps final : public Ops {
  public:
@@ -33,25 +34,10 @@ class CudaOps final : public Ops {
         linear_(context_, paths_),
         attention_(context_, paths_, options) {}
 
-  void run(const EmbeddingForward& op) override { enqueue(context_, checked(op)); }
-  void run(const EmbeddingBackward& op) override { enqueue(context_, checked(op)); }
-  void run(const LayerNormForward& op) override { enqueue(context_, checked(op)); }
-  void run(const LayerNormBackward& op) override { enqueue(context_, checked(op)); }
-  void run(const LinearForward& op) override { linear_.run(checked(op)); }
-  void run(const LinearBackwardInput& op) override { linear_.run(checked(op)); }
-  void run(const LinearBackwardWeight& op) override { linear_.run(checked(op)); }
-  void run(const LinearGeluForward& op) override { linear_.run(checked(op)); }
-  void run(const LinearGeluBackward& op) override { linear_.run(checked(op)); }
-  void run(const SwiGluForward& op) override { enqueue(context_, checked(op)); }
-  void run(const SwiGluBackward& op) override { enqueue(context_, checked(op)); }
-  void run(const Rotary& op) override { enqueue(context_, checked(op)); }
-  void run(const AttentionForward& op) override { attention_.run(checked(op)); }
-  void run(const AttentionBackward& op) override { attention_.run(checked(op)); }
-  void run(const CrossEntropy& op) override { enqueue(context_, checked(op)); }
-  void run(const Add& op) override { enqueue(context_, checked(op)); }
-  void run(const Total& op) override { enqueue(context_, checked(op)); }
-  void run(const BlockSquares& op) override { enqueue(context_, checked(op)); }
-  void run(const AdamW& op) override { enqueue(context_, checked(op)); }
+  void run(const AnyOp& op) override {
+    stagecraft::check(op, kLimits);
+    std::visit([this](const auto& each) { dispatch(each); }, op);
+  }
 
   void freeze() override { context_.freeze(); }
   std::int64_t workspace_bytes() const override { return context_.workspace_bytes(); }
@@ -73,21 +59,33 @@ class CudaOps final : public Ops {
   AttentionKernels attention_kernels() const override { return attention_.kernels(); }
 
  private:
-  // The trial runs on ops of its own, and so leaves no plan, workspace or count behind.
-  std::string failure_of(const Trial& trial) const {
-    const bool sliced = trial.path == Path::cudnn_slices;
+  template <typename Op>
+  void dispatch(const Op& op) {
+    if constexpr (requires(Linear linear) { linear.run(op); }) {
+      linear_.run(op);
+    } else if constexpr (requires(Attention attention) { attention.run(op); }) {
+      attention_.run(op);
+    } else {
+      enqueue(context_, op);
+    }
+  }
+
+  // A self-check runs on Ops objects of its own, and so leaves no plan, workspace or count behind.
+  std::string failure_of(const SelfCheck& self_check) const {
+    const bool sliced = self_check.path == Path::cudnn_slices;
     OpsOptions options = options_;
     if (sliced) options.nondeterministic = false;
-    options.score_bytes = sliced ? score_bytes_of_a_key_head(trial) : OpsOptions{}.score_bytes;
+    options.score_bytes = sliced ? score_bytes_of_a_key_head(self_check) : OpsOptions{}.score_bytes;
     CudaOps fast(device_, stream_, options);
     CudaOps plain(device_, stream_, options_);
     for (const Path path : kPaths) {
-      fast.paths_[path].enabled = path == trial.path || (sliced && path == Path::cudnn_attention);
+      fast.paths_[path].enabled =
+          path == self_check.path || (sliced && path == Path::cudnn_attention);
       plain.paths_[path].enabled = false;
     }
     try {
-      std::string failure = disagreement(trial, fast, plain, device_, stream_);
-      const std::vector<std::string>& refusals = fast.paths_[trial.path].fallbacks;
+      std::string failure = disagreement(self_check, fast, plain, device_, stream_);
+      const std::vector<std::string>& refusals = fast.paths_[self_check.path].fallbacks;
       return refusals.empty() ? failure : "it cannot be checked: " + refusals.front();
     } catch (const std::runtime_error& error) {
       stream_.synchronize();  // A fault on the device ends the run, and throws again here.

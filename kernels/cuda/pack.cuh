@@ -5,7 +5,8 @@
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/ops.h"
 
-// Kernels move eight neighbouring elements at a time, in 16-byte accesses, and compute in fp32.
+// A pack is eight neighbouring elements. Kernels move a pack at a time, in 16-byte accesses, and
+// compute in fp32.
 namespace stagecraft::cuda {
 
 inline constexpr int kPack = kCudaWidthMultiple;
@@ -91,7 +92,7 @@ __device__ __forceinline__ void store_pack(float* to, const Pack& p) {
   reinterpret_cast<float4*>(to)[1] = {p[4], p[5], p[6], p[7]};
 }
 
-// What a store and a load would make of the values.
+// Rounds the values as storing them in type T and loading them again would.
 template <typename T>
 __device__ __forceinline__ Pack as_stored(const Pack& p) {
   if constexpr (sizeof(T) == sizeof(float)) return p;
@@ -99,7 +100,7 @@ __device__ __forceinline__ Pack as_stored(const Pack& p) {
                                ptx::pack_bf16(p[4], p[5]), ptx::pack_bf16(p[6], p[7])}}});
 }
 
-// Single elements, for what does not fall on a 16-byte boundary.
+// Accesses to single elements, for data that is not aligned to 16 bytes.
 __device__ __forceinline__ float load_element(const float* from) { return *from; }
 __device__ __forceinline__ float load_element(const Bf16* from) { return low_half(from->bits); }
 __device__ __forceinline__ void store_element(float* to, float value) { *to = value; }

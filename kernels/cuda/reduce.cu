@@ -16,7 +16,8 @@ __device__ __forceinline__ bool on_vector_boundary(const float* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer) % sizeof(float4) == 0;
 }
 
-// Scalars may lie anywhere, so this one looks at its addresses. They do not change its result.
+// The operands may be unaligned, so this kernel chooses its accesses by their addresses. The result
+// is the same either way.
 __global__ void __launch_bounds__(kThreads)
     add(float* out, const float* a, const float* b, std::int64_t size) {
   const std::int64_t first = (std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kVector;
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kThreads)
   for (std::int64_t i = first; i < first + kVector && i < size; ++i) out[i] = a[i] + b[i];
 }
 
-// One block, since it sums no more than a step's losses or a model's blocks of squares.
+// One thread block is enough, because the input is at most a step's losses or a model's norm tiles.
 __global__ void __launch_bounds__(kMaxTotalThreads)
     total(float* out, const float* x, std::int64_t size) {
   double sum = 0;
@@ -40,11 +41,12 @@ __global__ void __launch_bounds__(kMaxTotalThreads)
   if (threadIdx.x == 0) *out = static_cast<float>(sum);
 }
 
-// The block's shape is the same for every size, so a norm block's sum depends on its values alone.
+// Each thread block sums one norm tile. Its shape is the same for every size, so a tile's sum
+// depends only on the tile's values.
 __global__ void __launch_bounds__(kThreads)
-    block_squares(float* out, const float* x, std::int64_t size) {
-  const std::int64_t first = blockIdx.x * kNormBlock;
-  const int count = static_cast<int>(size - first < kNormBlock ? size - first : kNormBlock);
+    tile_squares(float* out, const float* x, std::int64_t size) {
+  const std::int64_t first = blockIdx.x * kNormTile;
+  const int count = static_cast<int>(size - first < kNormTile ? size - first : kNormTile);
   const auto* vectors = reinterpret_cast<const float4*>(x + first);
   float sum = 0;
 #pragma unroll 8
@@ -68,7 +70,8 @@ __global__ void __launch_bounds__(strips::kThreads, strips::kBlocksPerMultiproce
   strips::leave_sums(partials, shape, sum);
 }
 
-// The partial sums are few and still in the L2 cache, so blocks are narrow, to have many of them.
+// The partial sums are few and still in the L2 cache, so thread blocks are narrow, to have many of
+// them.
 __global__ void __launch_bounds__(kThreads) finish_column_sums(FinishColumnSums op) {
   const int col = grid_column() * kPack;
   const float* partials = op.partials + blockIdx.x * op.rows * op.cols;
@@ -85,13 +88,14 @@ __global__ void __launch_bounds__(kThreads) finish_column_sums(FinishColumnSums 
   if (threadIdx.y == 0 && col < op.cols) store_pack(sums + col, sum);
 }
 
-// Whole warps, enough for a thread to each item where `most` allows.
+// Returns a thread count in whole warps: one thread for each item, up to `most`.
 unsigned threads_for(std::int64_t items, int most) {
   return static_cast<unsigned>(std::clamp<std::int64_t>(round_up(items, kWarp), kWarp, most));
 }
 
 }  // namespace
 
+template <>
 void enqueue(Context& context, const Add& op) {
   if (op.out.size() == 0) return;
   const std::int64_t vectors = ceil_div(op.out.size(), kVector);
@@ -100,16 +104,18 @@ void enqueue(Context& context, const Add& op) {
          op.out.as<float>(), op.a.as<float>(), op.b.as<float>(), op.out.size());
 }
 
+template <>
 void enqueue(Context& context, const Total& op) {
   const unsigned threads = threads_for(op.x.size(), kMaxTotalThreads);
   launch(total, {.grid = 1, .block = threads, .stream = context.stream()}, op.out.as<float>(),
          op.x.as<float>(), op.x.size());
 }
 
-void enqueue(Context& context, const BlockSquares& op) {
+template <>
+void enqueue(Context& context, const TileSquares& op) {
   if (op.x.size() == 0) return;
-  const unsigned blocks = blocks_for(op.x.size(), kNormBlock);
-  launch(block_squares, {.grid = blocks, .block = kThreads, .stream = context.stream()},
+  const unsigned blocks = blocks_for(op.x.size(), kNormTile);
+  launch(tile_squares, {.grid = blocks, .block = kThreads, .stream = context.stream()},
          op.out.as<float>(), op.x.as<float>(), op.x.size());
 }
 

@@ -87,6 +87,7 @@ __global__ void __launch_bounds__(kThreads) rotary(T* qkv, Rotation rotation) {
 
 }  // namespace
 
+template <>
 void enqueue(Context& context, const Rotary& op) {
   Rotation rotation{.steps = {},
                     .rows = op.qkv.rows,

@@ -14,7 +14,7 @@ namespace stagecraft::cuda::strips {
 inline constexpr int kThreads = 256;
 inline constexpr int kBlocksPerMultiprocessor = 3;
 inline constexpr int kBytesInFlight = 64;  // of each thread
-inline constexpr int kLeastRows = 4;       // for which a thread is worth starting
+inline constexpr int kLeastRows = 4;       // the fewest rows that are worth a thread
 
 inline LaunchConfig grid_over(const Context& context, const Tensor& x) {
   const dim3 block = row_block(std::min<std::int64_t>(x.cols / kPack, kWarp), kThreads);
@@ -52,7 +52,7 @@ __device__ __forceinline__ void walk(Shape shape, const Load& load, const Use& u
   }
 }
 
-// Writes the block's row of partial column sums. The whole block calls it.
+// Writes the thread block's row of partial column sums. The whole thread block calls it.
 __device__ __forceinline__ void leave_sums(float* partials, Shape shape, const Pack& own) {
   const Pack sum = sum_over_rows<kThreads>(own);
   const int col = grid_column() * kPack;

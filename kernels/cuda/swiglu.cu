@@ -1,8 +1,8 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/strips.cuh"
 
-// Both kernels walk over a tensor [N, I]. Its element at `at`, in column `col`, has its gate at
-// 2 at - col in a tensor [N, 2I], and its `up` I further on.
+// Both kernels walk over a tensor [N, I]. For the element at offset `at` in column `col`, the gate
+// is at offset 2 at - col in the tensor [N, 2I], and `up` is I elements further on.
 namespace stagecraft::cuda {
 namespace {
 
@@ -73,6 +73,7 @@ __global__ void __launch_bounds__(strips::kThreads, strips::kBlocksPerMultiproce
 
 }  // namespace
 
+template <>
 void enqueue(Context& context, const SwiGluForward& op) {
   with_element_type(op.out.dtype, [&]<typename T>() {
     launch(swiglu_forward<T>, strips::grid_over(context, op.out),
@@ -80,6 +81,7 @@ void enqueue(Context& context, const SwiGluForward& op) {
   });
 }
 
+template <>
 void enqueue(Context& context, const SwiGluBackward& op) {
   with_element_type(op.d_out.dtype, [&]<typename T>() {
     launch(swiglu_backward<T>, strips::grid_over(context, op.d_out),

@@ -19,7 +19,7 @@ __device__ __forceinline__ void publish_shared_writes() {
   STAGECRAFT_WGMMA("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// A barrier for the whole block that, unlike __syncthreads, its warps may reach at different
+// A barrier for the whole thread block that, unlike __syncthreads, its warps may reach at different
 // places.
 __device__ __forceinline__ void block_barrier() { asm volatile("barrier.sync 0;" ::: "memory"); }
 

@@ -8,7 +8,7 @@
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
 #include "runtime/placement/cores.h"
-#include "runtime/placement/traps.h"
+#include "runtime/placement/launch_warnings.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -79,7 +79,7 @@ class DoctorCommand final : public Command {
                          2),
               describe_sites(sites));
     for (const std::string& notice : compute.notices) print_out("note: {}\n", notice);
-    const std::vector<std::string> traps = find_traps(sites);
+    const std::vector<std::string> traps = find_launch_warnings(sites);
     for (const std::string& trap : traps) print_out("WARNING: {}\n", trap);
     if (traps.empty()) print_out("No known trap was found.\n");
   }

@@ -41,7 +41,7 @@ Optimizer::Optimizer(Device& device, const Model& model, const Plan& plan, const
 
 Optimizer::Exchanges Optimizer::prepare(const Sharing& sharing, const ParameterStore::State& bucket,
                                         int rank) const {
-  Exchanges exchanges{.first_block = sharing.first_block + bucket.shard.first / kNormBlock};
+  Exchanges exchanges{.first_block = sharing.first_block + bucket.shard.first / kNormTile};
   std::vector<Tensor> terms;
   Tensor staged{staging_.data(), DType::fp32, 1, bucket.shard.count};
   for (const Sharing::Holder& holder : sharing.holders) {
@@ -70,9 +70,9 @@ void Optimizer::reduce(int bucket, const Tensor& squares, Ops& ops) const {
   const Tensor gradient = store_.bucket(bucket).summed_gradient();
   if (gradient.size() == 0) return;
   for (const Add& sum : buckets_[bucket].sums) ops.run(sum);
-  ops.run(BlockSquares{.out = squares.element_range(buckets_[bucket].first_block,
-                                                    ceil_div(gradient.size(), kNormBlock)),
-                       .x = gradient});
+  ops.run(TileSquares{.out = squares.element_range(buckets_[bucket].first_block,
+                                                   ceil_div(gradient.size(), kNormTile)),
+                      .x = gradient});
 }
 
 void Optimizer::update(int bucket, const AdamWSettings& settings, std::int64_t step,

@@ -7,8 +7,7 @@ Stopwatch::Stopwatch(Device& device, const Program& program, Timed timed)
   for (const Span& span : spans_) {
     span_of_[span.first] = span_of_[span.last] = static_cast<int>(marks_.size());
     const Instruction& first = program.instructions[span.first];
-    marks_.push_back({label_of(first), first.stream == kComputeStream,
-                      device.make_event(Timing::on), device.make_event(Timing::on)});
+    marks_.push_back({label_of(first), first.stream == kComputeStream, EventTimer(device)});
   }
 }
 
@@ -31,13 +30,13 @@ void Stopwatch::before(int instruction, Stream& stream) {
     anchored_at_ = std::chrono::steady_clock::now();
   }
   device_.push_range(marks_[span].label.c_str());
-  stream.record(*marks_[span].start);
+  marks_[span].timer.start(stream);
 }
 
 void Stopwatch::after(int instruction, Stream& stream) {
   const int span = span_of_[instruction];
   if (span >= 0 && spans_[span].last == instruction) {
-    stream.record(*marks_[span].end);
+    marks_[span].timer.stop(stream);
     device_.pop_range();
   }
   enqueued_ = instruction;
@@ -49,20 +48,21 @@ std::optional<Stopwatch::Position> Stopwatch::position() const {
   const int enqueued = enqueued_;
   for (std::int64_t span = 0; span < std::ssize(spans_); ++span) {
     const Marks& marks = marks_[span];
-    if (!marks.computes || (spans_[span].last <= enqueued && marks.end->done())) continue;
+    if (!marks.computes || (spans_[span].last <= enqueued && marks.timer.stopped().done()))
+      continue;
     return Position{.instruction = spans_[span].first,
-                    .started = spans_[span].first > enqueued || marks.start->done(),
+                    .started = spans_[span].first > enqueued || marks.timer.started().done(),
                     .spans_passed = steps_ * std::ssize(spans_) + span};
   }
   return std::nullopt;
 }
 
 const std::vector<Span>& Stopwatch::read() {
-  const Event& origin = *marks_[0].start;
+  const Event& origin = marks_[0].timer.started();
   for (std::size_t span = 0; span < spans_.size(); ++span) {
     if (marks_[span].host_start != nullptr) continue;
-    spans_[span].start = marks_[span].start->seconds_since(origin);
-    spans_[span].end = marks_[span].end->seconds_since(origin);
+    spans_[span].start = marks_[span].timer.started().seconds_since(origin);
+    spans_[span].end = marks_[span].timer.stopped().seconds_since(origin);
   }
   for (std::size_t span = 0; span < spans_.size(); ++span) {
     if (marks_[span].host_start == nullptr) continue;

@@ -2,39 +2,44 @@
 
 #include <atomic>
 #include <chrono>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "kernels/device.h"
+#include "kernels/event_timer.h"
 #include "scheduler/timing/spans.h"
 
 namespace stagecraft {
 
-// Times a program's spans with device events, and names them for a profiler.
+// Times a program's spans, which are runs of instructions on one stream, and names them for a
+// profiler.
 class Stopwatch {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
   Stopwatch(Device& device, const Program& program, Timed timed);
 
-  // For an instruction that is on none of the device's streams: where its times will be.
+  // A disk copy runs on none of the device's streams. Its times are read from `start` and `end`,
+  // which the thread that runs it fills in.
   void time_on_host(int instruction, const Time& start, const Time& end);
 
-  // The device is idle, so the next span will start when it is enqueued. That ties the two clocks.
+  // Call this while the device is idle. The next span then starts as soon as it is enqueued, which
+  // relates the device's clock to the host's.
   void anchor() { anchor_ = -1; }
-  // On the scheduler thread, around each instruction but after its waits.
+  // The scheduler thread calls these around each instruction, after the instruction's waits.
   void before(int instruction, Stream& stream);
   void after(int instruction, Stream& stream);
 
-  // Once the step has ended: times from its beginning on this rank. Valid until the next call.
+  // Returns the spans of a step that has ended, timed from the step's start on this rank. The
+  // result is valid until the next call.
   const std::vector<Span>& read();
-  // After `read`: when that was.
+  // When the step that was last read began, by the host's clock.
   Time began() const;
 
-  // From any thread: the compute stream's first span that has not ended, if a step is in flight.
+  // The first span of the compute stream that has not ended, if a step is in flight. Any thread may
+  // ask.
   struct Position {
     int instruction;
     bool started;
@@ -46,17 +51,16 @@ class Stopwatch {
   struct Marks {
     std::string label;
     bool computes;
-    std::unique_ptr<Event> start;
-    std::unique_ptr<Event> end;
-    const Time* host_start = nullptr;  // in place of the events
+    EventTimer timer;
+    const Time* host_start = nullptr;  // if set, these replace the timer
     const Time* host_end = nullptr;
   };
 
   Device& device_;
   std::vector<Span> spans_;
   std::vector<Marks> marks_;  // by span
-  std::vector<int> span_of_;  // by instruction, where that starts or ends one; else -1
-  int anchor_ = -1;           // a span
+  std::vector<int> span_of_;  // by instruction: the span that it starts or ends, or -1
+  int anchor_ = -1;           // the span that started at `anchored_at_`
   Time anchored_at_;
 
   // `position` may look only at events that this step has already recorded.

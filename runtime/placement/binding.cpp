@@ -12,12 +12,12 @@
 namespace stagecraft {
 namespace {
 
-// Such as "cores 0-3".
+// Returns text such as "cores 0-3".
 std::string listed(const char* noun, const std::vector<int>& numbers) {
   return fmt::format("{}{} {}", noun, numbers.size() == 1 ? "" : "s", ranges_of(numbers));
 }
 
-// Ranks of the first host that have the same place are named together.
+// Says where the ranks on rank 0's host run. Ranks with the same place are named together.
 std::string describe_first_host(const std::vector<std::string>& hosts,
                                 const std::vector<std::string>& places) {
   std::vector<std::string> parts;

@@ -8,9 +8,9 @@
 namespace stagecraft {
 
 struct GpuBinding {
-  int threads = 1;              // that every rank has cores for
-  std::vector<int> numa_nodes;  // that this rank's memory comes from
-  std::string description;      // of the ranks on rank 0's host
+  int threads = 1;              // the compute threads that every rank has cores for
+  std::vector<int> numa_nodes;  // where this rank's host memory comes from
+  std::string description;      // where the ranks on rank 0's host run
   std::string notice;           // empty unless some rank runs far from its GPU
 };
 

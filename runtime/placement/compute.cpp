@@ -108,7 +108,8 @@ Compute open_compute(ProcessGroup& group, const ComputeRequest& request) {
 
   GpuAssignment assignment;
   group.agree([&] { assignment = choose_gpus(survey, request); });
-  // Before the device is opened, so that the driver's memory and threads are near it too.
+  // The rank is bound before its device is opened, so that the driver's memory and threads are near
+  // the GPU too.
   const GpuBinding binding =
       bind_to_gpu(group, survey.own_gpus[assignment.indices[group.rank()]].pci_bus_id);
   compute.threads = request.threads.value_or(binding.threads);

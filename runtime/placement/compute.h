@@ -22,7 +22,7 @@ struct ComputeRequest {
   std::vector<std::string> disabled_paths;
 };
 
-// A rank's device, and how the job came by it.
+// A rank's device, with the settings that were chosen for it and the reasons.
 struct Compute {
   std::unique_ptr<Device> device;
   DType dtype = DType::fp32;
@@ -39,12 +39,12 @@ struct Compute {
   bool on_gpu() const { return device->info().kind == DeviceKind::cuda; }
 };
 
-// All ranks call these together. They throw AgreedFailure.
+// All ranks call open_compute and require_memory together. Both throw AgreedFailure.
 Compute open_compute(ProcessGroup& group, const ComputeRequest& request);
-// Refuses unless each device has room for the bytes that its ranks ask for.
+// Throws unless each device has room for the bytes that its ranks ask for.
 void require_memory(ProcessGroup& group, const Compute& compute, std::int64_t bytes);
 
-// NCCL between GPUs, and MPI between CPUs.
+// Opens NCCL between GPUs, or MPI between CPUs.
 std::unique_ptr<Transport> open_transport(ProcessGroup& group, Device& device,
                                           std::span<const ChannelRoute> routes);
 

@@ -25,9 +25,8 @@ GpuAssignment assign_gpus(const std::vector<GpuView>& ranks, GpuSharing allowed)
     if (allowed == GpuSharing::exclusive) {
       throw std::invalid_argument(fmt::format(
           "ranks {} and {} would both use GPU {} of {}, which has {} ranks for {} visible, and "
-          "each "
-          "rank needs a GPU of its own; start fewer ranks there, or pass --share-gpu (slow, but "
-          "good for testing) or --device cpu",
+          "each rank needs a GPU of its own; start fewer ranks there, or pass --share-gpu (slow, "
+          "but good for testing) or --device cpu",
           user->second, rank, index, view.host,
           std::ranges::count(ranks, view.host, &GpuView::host), view.uuids.size()));
     }

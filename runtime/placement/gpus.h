@@ -13,13 +13,13 @@ struct GpuView {
 };
 
 struct GpuAssignment {
-  std::vector<int> indices;  // by rank, into what that rank sees
+  std::vector<int> indices;  // for each rank, an index into its `uuids`
   GpuSharing sharing = GpuSharing::exclusive;
   bool isolated = false;  // whether ranks of one host each see only their own GPU
 };
 
-// A rank takes the GPU numbered as it is among its host's ranks, wrapping round. Throws
-// std::invalid_argument if two land on one GPU and that is not allowed.
+// The nth rank of a host takes the nth GPU that it sees, modulo their number. Throws
+// std::invalid_argument if two ranks get the same GPU and sharing is not allowed.
 GpuAssignment assign_gpus(const std::vector<GpuView>& ranks, GpuSharing allowed);
 
 }  // namespace stagecraft

@@ -8,7 +8,7 @@ struct hwloc_topology;
 
 namespace stagecraft {
 
-// A part of a host, in the operating system's numbers, ascending.
+// Some cores and NUMA nodes of a host, by the operating system's numbers in ascending order.
 struct Locality {
   std::vector<int> cores;
   std::vector<int> numa_nodes;
@@ -19,15 +19,16 @@ class Topology {
  public:
   Topology();
 
-  // Empty where no part of the host is nearer to the device than the rest, or where that is not
-  // known, as on many virtual machines.
+  // Returns the part of the host that is nearest to a PCI device. It is empty if no part is nearer
+  // than the rest, or if that is unknown, as on many virtual machines.
   Locality near_device(const std::string& pci_bus_id) const;
 
-  // Memory that the calling thread, and those that it starts, take from now on comes from these
-  // nodes for as long as they have any. A policy that the launcher has set stays, and a container
-  // may forbid any.
+  // From now on the calling thread, and threads that it starts, allocate from these nodes until
+  // they are full. This does nothing if the launcher has set a memory policy, or if a container
+  // forbids one.
   void prefer_memory_of(const std::vector<int>& numa_nodes) const;
-  // The nodes that the calling thread takes memory from: its policy's, or else its cores'.
+  // The nodes that the calling thread allocates from: those of its memory policy, or else of its
+  // cores.
   std::vector<int> memory_nodes() const;
 
  private:

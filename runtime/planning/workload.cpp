@@ -50,7 +50,7 @@ Workload workload_of(const Model& model, const Timings& timings, Recompute recom
                     .hop_seconds = timings.network.between(0, 1).seconds(residual_bytes),
                     .network = timings.network,
                     .weight_element_bytes = size_of(model.shape().dtype),
-                    .block_size = kNormBlock};
+                    .block_size = kNormTile};
   for (int index = 0; index < model.layer_count(); ++index) {
     const Layer& layer = model.layer(index);
     Workload::Layer& described = workload.layers.emplace_back();

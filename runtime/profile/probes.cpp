@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "comm/gather.h"
+#include "kernels/event_timer.h"
 #include "model/random.h"
 #include "runtime/placement/cores.h"
 #include "scheduler/timing/statistics.h"
@@ -18,22 +19,22 @@ constexpr std::int64_t kSmallestMessage = 4;
 constexpr double kMostCallsInBatch = 200;
 constexpr double kShortestTime = 1e-9;  // an event's clock may not tick during a small call
 
-// Large enough to leave the caches and the launch costs behind.
+// The sizes of the probes, which are large enough that caches and launch costs do not matter.
 struct Effort {
   std::int64_t product_side;
   std::int64_t copy_bytes;
   std::int64_t transfer_bytes;
-  double batch_seconds;
-  int batches;
+  Batches batches;
 };
 
 Effort effort_for(const DeviceInfo& device) {
-  if (device.emulated) return {64, 1 << 16, 1 << 16, 0, 1};
-  if (device.kind == DeviceKind::cuda) return {8192, 512 << 20, 128 << 20, 0.025, 9};
-  return {1024, 64 << 20, 8 << 20, 0.025, 7};
+  if (device.emulated) return {64, 1 << 16, 1 << 16, {0, 1}};
+  if (device.kind == DeviceKind::cuda) return {8192, 512 << 20, 128 << 20, {0.025, 9}};
+  return {1024, 64 << 20, 8 << 20, {0.025, 7}};
 }
 
-// Uniform in [-1, 1). A GPU draws less power on zeros, and so runs them faster.
+// Random values in [-1, 1), packed into words. Zeros would flatter a GPU, which draws less power on
+// them and so runs faster.
 std::vector<std::uint32_t> random_words(DType dtype, std::int64_t count) {
   const auto value = [](std::uint64_t index) {
     return static_cast<float>(random_bits(0, index) >> 40) * 0x1p-23F - 1;
@@ -53,15 +54,14 @@ class Rig {
   Rig(Device& device, Priority priority)
       : device_(device),
         effort_(effort_for(device.info())),
-        start_(device.make_event(Timing::on)),
-        stop_(device.make_event(Timing::on)),
+        timer_(device),
         stream_(device.make_stream("probe", priority)) {
     if (priority == Priority::high) compute_ = device.make_stream("compute", Priority::normal);
   }
 
   Stream& stream() { return *stream_; }
   const Effort& effort() const { return effort_; }
-  void hurry() { effort_.batch_seconds /= 10; }
+  void hurry() { effort_.batches.seconds /= 10; }
 
   std::byte* allocate(std::int64_t bytes, Memory memory) {
     return buffers_.emplace_back(device_.allocate(bytes, memory)).get();
@@ -80,40 +80,29 @@ class Rig {
     return data;
   }
 
-  // The seconds that one call's work takes on this rank. All of `peers` make equally many calls.
+  // Returns the seconds that one call's work takes on this rank.
   double time(ProcessGroup& peers, const std::function<void()>& call) {
-    batch(1, call);  // builds plans, and touches memory for the first time
-    const double slowest = std::ranges::max(gather(peers, batch(1, call)));
-    const int calls =
-        static_cast<int>(std::clamp(effort_.batch_seconds / slowest, 1.0, kMostCallsInBatch));
-    const double allowed = effort_.batches * effort_.batch_seconds;
-    const int batches = static_cast<int>(
-        std::clamp<double>(allowed / slowest, std::min(3, effort_.batches), effort_.batches));
-    std::vector<double> seconds(batches);
-    for (double& each : seconds) each = batch(calls, call) / calls;
-    return median(seconds);
+    return median_call_seconds(peers, effort_.batches, [&](int calls) {
+      timer_.start(*stream_);
+      for (int i = 0; i < calls; ++i) call();
+      timer_.stop(*stream_);
+      if (compute_) {
+        compute_->wait(timer_.stopped());
+        compute_->synchronize();
+      }
+      stream_->synchronize();
+      return timer_.seconds();
+    });
   }
 
  private:
-  double batch(int calls, const std::function<void()>& call) {
-    stream_->record(*start_);
-    for (int i = 0; i < calls; ++i) call();
-    stream_->record(*stop_);
-    if (compute_) {
-      compute_->wait(*stop_);
-      compute_->synchronize();
-    }
-    stream_->synchronize();
-    return std::max(stop_->seconds_since(*start_), kShortestTime);
-  }
-
   Device& device_;
   Effort effort_;
   std::vector<Buffer> buffers_;
-  std::unique_ptr<Event> start_;
-  std::unique_ptr<Event> stop_;
+  EventTimer timer_;
   std::unique_ptr<Stream> stream_;
-  // Waits for the transfers, as in training. Only then does a CPU rank poll for them often.
+  // This stream waits for the transfers, as the compute stream does in training. A CPU rank polls
+  // MPI often only while its compute stream waits.
   std::unique_ptr<Stream> compute_;
 };
 
@@ -146,7 +135,7 @@ void measure_copies(Device& device, DeviceRates& rates) {
   rates.upload_bytes = rate(target, pinned, effort.transfer_bytes, Copy::host_to_device);
 }
 
-// A rank's channels, with a buffer to talk from.
+// A rank's communicators, and one buffer that it both sends from and receives into.
 struct Network {
   Network(ProcessGroup& group, Device& device, std::span<const ChannelRoute> routes,
           std::int64_t bytes) {
@@ -159,13 +148,13 @@ struct Network {
   std::unique_ptr<Transport> transport;
 };
 
-// The links of one turn have no rank in common.
+// Links are probed in turns. The links of one turn have no rank in common.
 int turn_of(const LinkRates& link) {
   return link.to == 0 && link.from % 2 == 0 ? 2 : link.from % 2;
 }
 
-// A channel of two ranks for each link, as in training, since NCCL gives a message fewer thread
-// blocks in a larger communicator. A channel has the number of its turn.
+// Each link gets a communicator of two ranks, as in training, because NCCL gives a message fewer
+// thread blocks in a larger one. The communicator is numbered by the link's turn.
 std::vector<ChannelRoute> routes_of(const std::vector<LinkRates>& links, int rank) {
   std::vector<ChannelRoute> routes;
   for (const LinkRates& link : links) {
@@ -180,7 +169,7 @@ std::vector<ChannelRoute> routes_of(const std::vector<LinkRates>& links, int ran
   return routes;
 }
 
-// A rank with no link in this turn only keeps in step with the others.
+// A rank with no link in this turn still calls `time`, which is collective.
 double one_way_seconds(ProcessGroup& group, Network& network, const LinkRates* link,
                        std::int64_t bytes) {
   if (link == nullptr) return network.rig->time(group, [] {});
@@ -197,6 +186,19 @@ double one_way_seconds(ProcessGroup& group, Network& network, const LinkRates* l
 }
 
 }  // namespace
+
+double median_call_seconds(ProcessGroup& peers, Batches batches,
+                           const std::function<double(int calls)>& time_batch) {
+  const auto seconds_of = [&](int calls) { return std::max(time_batch(calls), kShortestTime); };
+  seconds_of(1);  // builds plans, and touches memory for the first time
+  const double slowest = std::ranges::max(gather(peers, seconds_of(1)));
+  const int calls = static_cast<int>(std::clamp(batches.seconds / slowest, 1.0, kMostCallsInBatch));
+  const double affordable = batches.count * batches.seconds / slowest;
+  std::vector<double> seconds(
+      static_cast<int>(std::clamp<double>(affordable, std::min(3, batches.count), batches.count)));
+  for (double& each : seconds) each = seconds_of(calls) / calls;
+  return median(seconds);
+}
 
 std::vector<DeviceRates> probe_devices(ProcessGroup& group, const Compute& compute) {
   DeviceRates rates;
@@ -221,7 +223,7 @@ std::vector<LinkRates> probe_links(ProcessGroup& group, const Compute& compute,
                   std::max(large, message_bytes));
   if (care == Care::brief) network.rig->hurry();
 
-  LinkRates own;  // of the link that starts here
+  LinkRates own;  // of the link from this rank
   for (int turn = 0; std::ranges::count(links, turn, turn_of) > 0; ++turn) {
     const auto found = std::ranges::find_if(links, [&](const LinkRates& link) {
       return turn_of(link) == turn && (link.from == group.rank() || link.to == group.rank());

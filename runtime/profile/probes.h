@@ -1,15 +1,26 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "runtime/placement/compute.h"
 
-// The ceilings of a machine, through the same ops, streams and transport as training. Each figure
-// is a median of device-timed batches on random data, after a warm-up, and takes about a quarter of
-// a second. All ranks make each call together, and get the same result.
+// Probes measure a machine's peak rates through the same ops, streams and transport as training.
+// Each figure is timed by device events on random data, and takes about a quarter of a second. All
+// ranks make each call together, and get the same result.
 namespace stagecraft {
+
+struct Batches {
+  double seconds;  // how long one batch of calls should take
+  int count;       // slow calls get fewer batches than this, down to three
+};
+
+// Returns the time of one call, as the median over batches of calls after a warm-up. `time_batch`
+// makes that many calls and returns their seconds. All of `peers` make equally many calls.
+double median_call_seconds(ProcessGroup& peers, Batches batches,
+                           const std::function<double(int calls)>& time_batch);
 
 struct DeviceRates {
   double product_flops = 0;  // FLOP/s of a large square matrix product in the compute type
@@ -18,7 +29,7 @@ struct DeviceRates {
   double download_bytes = 0;
 };
 
-// By rank. The ranks work at the same time, as they do in training.
+// Returns each rank's rates. The ranks work at the same time, as they do in training.
 std::vector<DeviceRates> probe_devices(ProcessGroup& group, const Compute& compute);
 
 // Times are one way: half of a round trip.
@@ -28,14 +39,15 @@ struct LinkRates {
   bool same_host = false;
   double latency = 0;          // seconds, for the smallest message
   double bandwidth = 0;        // bytes/s of a large one
-  double message_seconds = 0;  // for the size that was asked about
+  double message_seconds = 0;  // for a message of `message_bytes`
 };
 
 // A brief probe takes a tenth of the time.
 enum class Care : std::uint8_t { brief, full };
 
-// From each rank to the next. Beyond two ranks that includes the last to the first, which looped
-// schedules use. A `message_bytes` of 0 asks about no size.
+// Measures the link from each rank to the next. With more than two ranks that includes the link
+// from the last to the first, which looped schedules use. If `message_bytes` is 0,
+// `message_seconds` is not measured.
 std::vector<LinkRates> probe_links(ProcessGroup& group, const Compute& compute,
                                    std::int64_t message_bytes = 0, Care care = Care::full);
 
@@ -46,7 +58,7 @@ struct AllReduceRates {
   double bus_bandwidth = 0;
 };
 
-// None for one rank.
+// Returns nothing in a job of one rank.
 std::optional<AllReduceRates> probe_all_reduce(ProcessGroup& group, const Compute& compute);
 
 }  // namespace stagecraft

@@ -158,7 +158,7 @@ OffloadRequest PreparedRun::open_offload(ProcessGroup& group, const Compute& com
 
 std::int64_t PreparedRun::bytes_beside_plan(ProcessGroup& group) const {
   std::int64_t blocks = 0;
-  for (const Bucket& each : model_->buckets()) blocks += ceil_div(each.size(), kNormBlock);
+  for (const Bucket& each : model_->buckets()) blocks += ceil_div(each.size(), kNormTile);
   return std::ranges::max(gather(group, kernels_->ops().workspace_bytes())) +
          StepBuffers::bytes_for(batch_shape_, blocks);
 }

@@ -121,11 +121,11 @@ TEST_P(Contract, WrongShapesAndTypesThrow) {
                   {&CrossEntropy::losses, &CrossEntropy::targets});
   expect_refusals(Add{sums, sums, sums}, {&Add::out, &Add::a, &Add::b});
   expect_refusals(Total{one, sums}, {&Total::out});
-  expect_refusals(BlockSquares{one, sums}, {&BlockSquares::out});
+  expect_refusals(TileSquares{one, sums}, {&TileSquares::out});
   expect_refusals(AdamW{sums, output(1, 16, DType::bf16), sums, sums, sums, one, 0, 1},
                   {&AdamW::master, &AdamW::first_moment, &AdamW::second_moment, &AdamW::gradient,
                    &AdamW::squared_norm});
-  // The working copy may be of either compute type, and a guess needs one.
+  // The working copy may be of either compute type, and a speculative update needs one.
   for (const Tensor& working : {output(1, 24), output(1, 16, DType::int32), Tensor{}}) {
     EXPECT_THROW(make_ops()->run(AdamW{sums, working, sums, sums, sums, {}, 0, 1}),
                  std::logic_error);
@@ -157,7 +157,7 @@ TEST_P(Contract, OptimizerOpsNeedNoFirstCallBeforeFreeze) {
   const Tensor total = output(1, 1, DType::fp32);
   const Tensor master = in_place({1, 8}, DType::fp32);
   ops->run(Add{x, x, x});
-  ops->run(BlockSquares{squares, x});
+  ops->run(TileSquares{squares, x});
   ops->run(Total{total, squares});
   ops->run(AdamW{.master = master,
                  .first_moment = in_place({1, 8}, DType::fp32),

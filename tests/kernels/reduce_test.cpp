@@ -38,28 +38,27 @@ TEST_P(Reduce, TotalIsSummedInFloat64) {
   }
 }
 
-TEST_P(Reduce, BlockSquares) {
-  for (const std::int64_t size :
-       {std::int64_t{1}, kNormBlock - 3, kNormBlock, 6 * kNormBlock + 9}) {
+TEST_P(Reduce, TileSquares) {
+  for (const std::int64_t size : {std::int64_t{1}, kNormTile - 3, kNormTile, 6 * kNormTile + 9}) {
     SCOPED_TRACE(size);
     const Matrix x = random_fp32(1, size);
-    Values squares(ceil_div(size, kNormBlock));
-    for (std::int64_t i = 0; i < size; ++i) squares[i / kNormBlock] += x.values[i] * x.values[i];
-    const BlockSquares op{output(1, std::ssize(squares), DType::fp32), input(x, DType::fp32)};
+    Values squares(ceil_div(size, kNormTile));
+    for (std::int64_t i = 0; i < size; ++i) squares[i / kNormTile] += x.values[i] * x.values[i];
+    const TileSquares op{output(1, std::ssize(squares), DType::fp32), input(x, DType::fp32)};
     verify(op, {{"out", op.out, squares, fp32_tolerance()}});
   }
 }
 
 // Ranks hold different runs of blocks, and must all get the same norm.
-TEST_P(Reduce, BlockSquaresDoNotDependOnTheOtherBlocks) {
-  const Tensor x = input(random_fp32(1, 3 * kNormBlock), DType::fp32);
+TEST_P(Reduce, TileSquaresDoNotDependOnTheOtherTiles) {
+  const Tensor x = input(random_fp32(1, 3 * kNormTile), DType::fp32);
   const Tensor together = output(1, 3, DType::fp32);
   const Tensor apart = output(1, 3, DType::fp32);
   const auto ops = make_ops();
-  ops->run(BlockSquares{together, x});
+  ops->run(TileSquares{together, x});
   for (std::int64_t block = 0; block < 3; ++block) {
-    ops->run(BlockSquares{apart.element_range(block, 1),
-                          x.element_range(block * kNormBlock, kNormBlock)});
+    ops->run(
+        TileSquares{apart.element_range(block, 1), x.element_range(block * kNormTile, kNormTile)});
   }
   EXPECT_TRUE(same_bits(read(apart), read(together)));
 }

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "runtime/faults/diagnosis.h"
-#include "runtime/placement/traps.h"
+#include "runtime/placement/launch_warnings.h"
 
 namespace stagecraft {
 namespace {
@@ -50,27 +50,28 @@ TEST(Stall, RanksThatAllWaitAreADeadlock) {
   EXPECT_THAT(find_stall(ranks, 10), Optional(HasSubstr("all ranks wait for one another")));
 }
 
-TEST(Traps, EachIsFoundAndASoundLaunchHasNone) {
-  const auto traps_after = [](const auto& change) {
+TEST(LaunchWarnings, EachIsFoundAndASoundLaunchHasNone) {
+  const auto warnings_after = [](const auto& change) {
     std::vector<RankSite> sites = {
         {"x", 8, {0, 1}, "H100", "a", "CUDA 13", 700, LinkRates{0, 1, true, 0, 200}},
         {"x", 8, {2, 3}, "H100", "b", "CUDA 13", 690, LinkRates{1, 2, false, 0, 20}},
         {"y", 8, {0, 1}, "H100", "c", "CUDA 13", 710, LinkRates{2, 0, false, 0, 21}}};
     change(sites);
-    return find_traps(sites);
+    return find_launch_warnings(sites);
   };
   const auto warns = [](const char* words) { return ElementsAre(HasSubstr(words)); };
-  EXPECT_THAT(traps_after([](auto&) {}), ElementsAre());
-  EXPECT_THAT(traps_after([](auto& sites) { sites[1].cores = {2}; }),
+  EXPECT_THAT(warnings_after([](auto&) {}), ElementsAre());
+  EXPECT_THAT(warnings_after([](auto& sites) { sites[1].cores = {2}; }),
               warns("rank 1 on x is bound to one of 8"));
-  EXPECT_THAT(traps_after([](auto& sites) { sites[1].gpu = "a"; }), warns("same GPU as rank 0"));
-  EXPECT_THAT(traps_after([](auto& sites) { sites[2].libraries = "CUDA 12"; }), warns("CUDA 12"));
-  EXPECT_THAT(traps_after([](auto& sites) { sites[2].product_flops = 350; }), warns("at 50%"));
-  EXPECT_THAT(traps_after([](auto& sites) { sites[1].link->bandwidth = 1; }),
+  EXPECT_THAT(warnings_after([](auto& sites) { sites[1].gpu = "a"; }), warns("same GPU as rank 0"));
+  EXPECT_THAT(warnings_after([](auto& sites) { sites[2].libraries = "CUDA 12"; }),
+              warns("CUDA 12"));
+  EXPECT_THAT(warnings_after([](auto& sites) { sites[2].product_flops = 350; }), warns("at 50%"));
+  EXPECT_THAT(warnings_after([](auto& sites) { sites[1].link->bandwidth = 1; }),
               warns("sends to rank 2"));
-  EXPECT_THAT(traps_after([](auto& sites) { std::swap(sites[1], sites[2]); }),
+  EXPECT_THAT(warnings_after([](auto& sites) { std::swap(sites[1], sites[2]); }),
               warns("rank 2 on x is not next"));
-  EXPECT_THAT(traps_after([](auto& sites) {
+  EXPECT_THAT(warnings_after([](auto& sites) {
                 sites[1].cores = sites[0].cores;
                 sites[2].host = "x";
               }),

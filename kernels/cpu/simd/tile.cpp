@@ -5,7 +5,7 @@
 namespace stagecraft::cpu::STAGECRAFT_ISA {
 namespace {
 
-// Panels stream from the L2 cache, and are asked for this far ahead.
+// Panels stream from the L2 cache, and are prefetched this far ahead.
 constexpr std::int64_t kRowsAhead = 8;
 
 // Fills one whole panel from a factor whose columns are contiguous, four rows at a time.
@@ -69,11 +69,11 @@ void multiply_strip(const Strip& strip) {
   if constexpr (kRows > 1) {
     if (strip.rows < kRows) return multiply_strip<kRows - 1>(strip);
   }
-  const auto [c, a, b, rows, cols, depth, write, asset] = strip;
+  const auto [c, a, b, rows, cols, depth, write, prefetched] = strip;
   std::int64_t col = 0;
   for (; col + kTileCols <= cols; col += kTileCols) {
     prefetch_tile<kRows>(c[0] + col, c.stride);
-    if (asset != nullptr) prefetch_tile<kRows>(asset + col, c.stride);
+    if (prefetched != nullptr) prefetch_tile<kRows>(prefetched + col, c.stride);
     multiply_tile<kRows>(c.from(0, col), a, b.from(0, col).data, depth, write);
   }
   if (col == cols) return;

@@ -31,8 +31,8 @@ constexpr std::int64_t panel_floats(std::int64_t depth, std::int64_t cols) {
 
 Panels pack_panels(float* to, Factor b, std::int64_t depth, std::int64_t cols);
 
-// The height of the next strip, when so many rows are left. The last two share theirs evenly, since
-// a low strip has too few sums in flight to keep the multipliers busy.
+// The height of the next strip, given the number of rows left. The last two strips share their rows
+// evenly, because a low strip has too few sums in flight to keep the multipliers busy.
 constexpr std::int64_t strip_rows(std::int64_t left) {
   if (left >= 2 * kTileRows) return kTileRows;
   return left > kTileRows ? ceil_div(left, 2) : left;
@@ -47,8 +47,8 @@ struct Strip {
   std::int64_t cols;
   std::int64_t depth;
   Write write = Write::overwrite;
-  // A matrix laid out as c, which is fetched into the cache meanwhile. Optional.
-  const float* asset = nullptr;
+  // Optional: a matrix laid out like c, which is prefetched during the product.
+  const float* prefetched = nullptr;
 };
 
 void multiply(const Strip& strip);

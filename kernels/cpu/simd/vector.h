@@ -7,9 +7,9 @@
 #include <immintrin.h>
 #endif
 
-// The widest vector of the instruction set being compiled. The compiler supplies its arithmetic and
-// comparisons, and is told never to fuse them: an element's bits must not depend on which copy of a
-// loop met it.
+// Vec is the widest vector of the instruction set being compiled. The compiler supplies its
+// arithmetic and comparisons, and is told never to fuse them, so that an element gets the same bits
+// in a loop's unrolled body as in its tail.
 namespace stagecraft::cpu::STAGECRAFT_ISA {
 
 #if defined(__AVX512F__)
@@ -83,7 +83,7 @@ inline Vec load_quads(const float* from, std::int64_t /*stride*/) { return load(
 inline Vec splat(float value) { return value - Vec{}; }
 inline Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 
-// 0, 1, 2 and so on.
+// Returns the lane numbers: 0, 1, 2 and so on.
 inline IntVec lane_numbers() {
   IntVec numbers{};
   for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;

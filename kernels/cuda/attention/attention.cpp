@@ -22,7 +22,8 @@ CudnnAttention& Attention::cudnn() {
   return *cudnn_;
 }
 
-// They need seven products to be deterministic, where cuDNN's other backward pass needs five.
+// The warpgroup kernels take seven products in order to be deterministic. If that is not required,
+// cuDNN's backward pass takes only five, and so is preferred.
 std::string_view Attention::try_warpgroup(const AttentionBackward& op) {
   if (options_.nondeterministic && paths_[Path::cudnn_attention].enabled) return {};
   const auto enqueue = [&] {

@@ -9,9 +9,9 @@
 
 namespace stagecraft::cuda {
 
-// Runs attention through the first that takes it of: the warpgroup kernels, which have only a
-// backward pass, cuDNN, the flash kernels and the plain ones. All keep the same statistics, so the
-// two passes need not take the same path.
+// Runs attention on the first of these that accepts the op: the warpgroup kernels (backward only),
+// cuDNN, the flash kernels, the plain kernels. All of them keep the same statistics, so the two
+// passes need not take the same path.
 class Attention {
  public:
   Attention(Context& context, FastPaths& paths, const OpsOptions& options)

@@ -32,7 +32,7 @@ int sm_version() {
          attribute_of_card(cudaDevAttrComputeCapabilityMinor);
 }
 
-// Finds a slice in the tensors of its op.
+// Finds the addresses at which a slice starts in the tensors of its op.
 class SliceAddresses {
  public:
   explicit SliceAddresses(const AttentionSlice& slice) : slice_(slice) {}

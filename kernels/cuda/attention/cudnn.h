@@ -16,9 +16,9 @@ class CudnnAttention {
  public:
   virtual ~CudnnAttention() = default;
 
-  // These enqueue nothing where they refuse.
+  // If cuDNN cannot run the op, these enqueue nothing and return the reason.
   virtual Refusal try_enqueue(const AttentionForward& op) = 0;
-  // Leaves out d_qkv_sum.
+  // The backward pass does not write d_qkv_sum.
   virtual Refusal try_enqueue(const AttentionBackward& op, Slicing slicing) = 0;
 };
 
@@ -26,8 +26,9 @@ constexpr bool cudnn_accepts(DType dtype, std::int64_t head_size) {
   return dtype == DType::bf16 && head_size % 8 == 0 && head_size <= 128;
 }
 
-// Offers a backward pass to cuDNN through `try_enqueue(Slicing)`, and says how it was taken, if at
-// all. cuDNN calls its linear workspace the slower way, so slices come first.
+// Offers a backward pass to cuDNN through `try_enqueue(Slicing)`, and returns the slicing that
+// cuDNN accepted, if any. Slices are tried first, because NVIDIA says that cuDNN's form with a
+// linear workspace is slower.
 template <typename TryEnqueue>
 std::optional<Slicing> offer_backward(FastPaths& paths, const AttentionShape& whole,
                                       const OpsOptions& options, const TryEnqueue& try_enqueue) {
@@ -43,11 +44,11 @@ std::optional<Slicing> offer_backward(FastPaths& paths, const AttentionShape& wh
   return sliced ? Slicing::sliced : Slicing::whole;
 }
 
-// Empty where the program has cuDNN.
+// Why the program has no cuDNN. It is empty if the program has cuDNN.
 Refusal why_no_cudnn();
 inline bool has_cudnn() { return why_no_cudnn().empty(); }
 
-// Call it before cuDNN builds a plan. `open_cudnn` does.
+// This must be called before cuDNN builds a plan. `open_cudnn` calls it.
 void prepare_cudnn_library();
 
 std::unique_ptr<CudnnAttention> open_cudnn(Context& context, const OpsOptions& options);

@@ -91,7 +91,7 @@ class Description {
 };
 
 fe::error_t aim_at(fe::graph::Graph& graph, const CudnnCard& card) {
-  // Otherwise the frontend asks a shared CUDA runtime, which the machine may lack.
+  // Without this the frontend asks a shared CUDA runtime, which the machine may lack.
   graph.set_sm_version(card.sm_version);
   if (card.handle != nullptr) return {};
   const auto properties = std::make_shared<fe::DeviceProperties>();

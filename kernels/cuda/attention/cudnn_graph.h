@@ -13,7 +13,8 @@ namespace stagecraft::cuda {
 
 enum class AttentionPass : std::uint8_t { forward, deterministic_backward, backward };
 
-// What plans are made for. Without a handle they cannot run, and cuDNN reads the description.
+// The GPU that plans are made for. Without a handle, cuDNN plans from the description, and the
+// plans cannot run.
 struct CudnnCard {
   int sm_version;  // such as 90
   cudnnHandle_t handle = nullptr;

@@ -9,9 +9,9 @@ namespace stagecraft::cuda {
 
 Refusal why_no_cudnn() { return {}; }
 
-// cuDNN compiles its kernels with NVRTC. It opens NVRTC by name, as NVRTC does its built-ins, and
-// neither searches the toolkit. The kernels' library finds both beside cuBLASLt, and they stay
-// loaded.
+// cuDNN compiles its kernels with NVRTC. cuDNN opens NVRTC by name, NVRTC opens its built-ins by
+// name, and neither searches the toolkit. So our library, whose search path has cuBLASLt's folder,
+// loads both first and keeps them loaded.
 void prepare_cudnn_library() {
   constexpr int kMajor = CUDART_VERSION / 1000;
   constexpr int kMinor = CUDART_VERSION % 1000 / 10;

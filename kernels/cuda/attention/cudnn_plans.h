@@ -21,7 +21,8 @@ struct CudnnRequest {
   std::strong_ordering operator<=>(const CudnnRequest&) const = default;
 };
 
-// The calls that serve a request, one after another in one workspace, or why there are none.
+// The cuDNN calls that serve a request, which run one after another in one workspace, or the reason
+// why there are none.
 struct CudnnCalls {
   std::vector<std::pair<AttentionSlice, CudnnGraph*>> slices;
   std::int64_t workspace_bytes = 0;

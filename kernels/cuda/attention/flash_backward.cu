@@ -24,7 +24,7 @@ struct QueryShared {
   float sums[kWarps][kHead];
 };
 
-// Runs first, and leaves its queries' terms for the other kernel.
+// The queries' kernel runs first, and writes the QueryTerms that the keys' kernel reads.
 template <int kHead>
 __global__ void __launch_bounds__(kThreads, 2)
     flash_query_gradient(BackwardTensors<Bf16> tensors, Scratch scratch, Heads heads,
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     add_weighted(d_values, weights, shared.d_out[stage]);
     add_weighted(d_keys, gradient, shared.queries[stage]);
   };
-  // Only the head's index lasts from one head to the next: there is no register to spare.
+  // Only the head's index is kept from one head to the next, because there is no register to spare.
 #pragma unroll 1
   for (;; head = heads[head.index + 1]) {
     fetch_step(own.block_first, 0);

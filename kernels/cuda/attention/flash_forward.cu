@@ -27,7 +27,7 @@ class RunningSoftmax {
     for (float& max : max_) max = -INFINITY;
   }
 
-  // Turns scores into weights relative to the largest so far, and brings `out` to the same footing.
+  // Turns scores into weights relative to the largest score so far, and rescales `out` to match.
   // The first step holds key 0, which no query masks, so each maximum is finite from then on.
   template <int kStep, int kHead>
   __device__ __forceinline__ void absorb(Accumulator<kRows, kStep>& scores,
@@ -76,7 +76,7 @@ class RunningSoftmax {
   float sum_[kLaneRows] = {};  // over the lane's own columns
 };
 
-// A block owns a tile of queries, and steps through the keys up to its last.
+// A thread block owns a tile of queries, and steps through the keys up to its last.
 template <int kHead>
 __global__ void __launch_bounds__(kThreads, 2)
     flash_forward(ForwardTensors<Bf16> tensors, Heads heads, BlockOrder order) {

@@ -5,13 +5,14 @@
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/kernels.h"
 
-// What the tensor-core backward passes share. Each is two kernels, one whose blocks own queries and
-// one whose blocks own keys. Each kernel works out the scores for itself. That makes seven products
-// in place of five, and in return every gradient has one writer and one order of summation, with no
-// atomics and no fp32 copy of the queries' gradient.
+// What the tensor-core backward passes share. Each is two kernels, one whose thread blocks own
+// queries and one whose thread blocks own keys. Each kernel works out the scores for itself. That
+// makes seven products in place of five, and in return every gradient has one writer and one order
+// of summation, with no atomics and no fp32 copy of the queries' gradient.
 namespace stagecraft::cuda::flash {
 
-// Both have a row for each tile of each head or sample, so the two kernels' tiles are equally tall.
+// Both buffers have a row for each tile of each head or sample, so the two kernels must use tiles
+// of the same height.
 struct Scratch {
   QueryTerms* terms;  // [samples heads, tiles tile_rows]
   float* partials;    // [samples tiles, qkv's columns], optional: each tile's column sums
@@ -48,8 +49,9 @@ __device__ __forceinline__ void leave_column_sums(float* to, Accumulator<kRows, 
     to[col_of(lane() / kQuad * (kLaneCols / 8) + c)] = sums[c];
 }
 
-// Writes a block's rows of one part of d_qkv, times `scale`, and their column sums. Rows past the
-// sequence hold zeros. `staging` is the block's own tile, which is done with.
+// Writes a thread block's rows of one part of d_qkv, times `scale`, and their column sums. Rows
+// past the sequence hold zeros. `staging` is the thread block's own tile, which is no longer
+// needed.
 template <int kHead>
 struct GradientWriter {
   Bf16* d_qkv;
@@ -79,8 +81,8 @@ struct GradientWriter {
   }
 };
 
-// The four lanes that share a query in an accumulator share the work on its terms. Zero past the
-// sequence, where d_out is fetched as zero too, so that such a query adds nothing.
+// The four lanes that share a query in an accumulator compute its terms together. Past the sequence
+// the terms are zero, as d_out is, so such a query adds nothing.
 template <int kHead>
 __device__ __forceinline__ QueryTerms terms_of(const BackwardTensors<Bf16>& tensors,
                                                const Heads& heads, Heads::Head head, int query) {
@@ -99,7 +101,7 @@ __device__ __forceinline__ QueryTerms terms_of(const BackwardTensors<Bf16>& tens
   return query < heads.seq ? terms : QueryTerms{};
 }
 
-// The terms of the lane's queries among its warp's, which it also leaves for the keys' kernel.
+// Computes the terms of the lane's queries, and also stores them for the keys' kernel.
 template <int kHead, int kLaneRows>
 __device__ __forceinline__ void make_terms(QueryTerms (&terms)[kLaneRows],
                                            const BackwardTensors<Bf16>& tensors,

@@ -6,8 +6,8 @@
 
 #include "kernels/cuda/pack.cuh"
 
-// Where a head's rows lie in memory, and which block works on which of them. Only this file knows
-// that Q, K and V are packed side by side.
+// Where a head's rows lie in memory, and which thread block works on which of them. Only this file
+// knows that Q, K and V are packed side by side.
 namespace stagecraft::cuda {
 
 // One head's columns of one sample.
@@ -33,7 +33,7 @@ struct Heads {
   float scale;    // of the scores
   int past = 0;   // as in AttentionForward; only the plain kernel takes any
 
-  // The head that a block works on. `index` counts through all samples.
+  // The head that a thread block works on. `index` counts through all samples.
   struct Head {
     int index;
     int sample;
@@ -52,20 +52,20 @@ struct Heads {
     return hidden() + (part == Part::value ? key_width : 0) + head.key_column;
   }
 
-  // In a tensor laid out as qkv.
+  // The head's rows in a tensor laid out like qkv.
   template <typename T>
   __device__ __forceinline__ HeadRows<T> rows(T* qkv, Part part, Head head) const {
     const int stride = hidden() + 2 * key_width;
     return {qkv + std::int64_t{head.sample} * seq * stride + column_of(part, head), stride};
   }
 
-  // In a tensor laid out as `out`.
+  // The head's rows in a tensor laid out like `out`.
   template <typename T>
   __device__ __forceinline__ HeadRows<T> rows(T* out, Head head) const {
     return {out + std::int64_t{head.sample} * seq * hidden() + head.column, hidden()};
   }
 
-  // In a tensor with a number for each query of each head.
+  // The head's part of a tensor that has one number for each query of each head.
   template <typename T>
   __device__ __forceinline__ T* statistics(T* all, Head head) const {
     return all + std::int64_t{head.index} * seq;
@@ -84,10 +84,10 @@ Heads heads_of(const Op& op) {
           .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(size)))};
 }
 
-// A block takes one tile of one head's queries, or of the keys that a group of heads share. Under
-// the causal mask, tiles differ in their work, so the heaviest start first and the lightest fill
-// the end. That order holds within waves of heads small enough for the L2 cache, since a head's
-// tiles all step through the same rows.
+// A thread block takes one tile of one head's queries, or of the keys that a group of heads share.
+// Under the causal mask, tiles differ in their work, so the heaviest start first and the lightest
+// fill the end. That order holds within waves of heads small enough for the L2 cache, since a
+// head's tiles all step through the same rows.
 class BlockOrder {
  public:
   struct Work {
@@ -107,7 +107,7 @@ class BlockOrder {
   unsigned blocks() const { return static_cast<unsigned>(owners_) * tiles_; }
   int tiles() const { return tiles_; }
 
-  // For tiles of keys, of which the first is seen by the most queries.
+  // The order for tiles of keys. The first tile is the heaviest, because the most queries see it.
   __device__ __forceinline__ Work first_tile_first() const {
     const int first_owner = blockIdx.x / (wave_ * tiles_) * wave_;
     const int place = blockIdx.x % (wave_ * tiles_);
@@ -115,7 +115,7 @@ class BlockOrder {
     return {(first_owner + place % members) * spacing_, place / members};
   }
 
-  // For tiles of queries, of which the last sees the most keys.
+  // The order for tiles of queries. The last tile is the heaviest, because it sees the most keys.
   __device__ __forceinline__ Work last_tile_first() const {
     const Work work = first_tile_first();
     return {work.head, tiles_ - 1 - work.tile};

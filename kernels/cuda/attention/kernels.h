@@ -8,7 +8,7 @@
 // The launchers of the attention kernels. They take ops that have been checked.
 namespace stagecraft::cuda {
 
-// One warp holds a head in the plain kernels.
+// The plain kernels hold one head's vector in the registers of one warp, which limits its size.
 inline constexpr std::int64_t kMaxHeadSize = 1024;
 
 constexpr bool has_flash_kernels(DType dtype, std::int64_t head_size) {
@@ -18,7 +18,7 @@ constexpr bool has_flash_kernels(DType dtype, std::int64_t head_size) {
 void enqueue_flash(Context& context, const AttentionForward& op);
 void enqueue_flash(Context& context, const AttentionBackward& op);
 
-// For compute capability 9.0 alone.
+// The warpgroup kernels run only on compute capability 9.0.
 constexpr bool has_warpgroup_kernels(DType dtype, std::int64_t head_size) {
   return dtype == DType::bf16 && head_size == 64;
 }

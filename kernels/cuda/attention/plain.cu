@@ -74,7 +74,7 @@ struct Slice {
     }
   }
 
-  // Of the whole vectors. The whole warp calls it.
+  // The dot product of the two whole vectors. The whole warp calls it.
   __device__ __forceinline__ float dot(const Slice& other) const {
     float sum = 0;
 #pragma unroll
@@ -88,7 +88,8 @@ struct Slice {
   }
 };
 
-// The row that a thread owns. Those past the sequence repeat the last, and write nothing.
+// The row that a thread owns. Threads past the end of the sequence repeat the last row, and write
+// nothing.
 struct Place {
   Heads::Head head;
   int row;
@@ -136,7 +137,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   heads.statistics(tensors.log_sum_exp, own.head)[own.row] = max * heads.scale + logf(sum);
 }
 
-// Runs first, and leaves its queries' terms for the other kernel.
+// The queries' kernel runs first, and writes the QueryTerms that the keys' kernel reads.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 1)
     plain_query_gradient(BackwardTensors<T> tensors, QueryTerms* all_terms, Heads heads,

@@ -28,7 +28,7 @@ struct AttentionShape {
   }
 
   std::int64_t heads() const { return key_heads * group; }
-  // What the deterministic backward pass stores of the scores, on Ampere and Hopper.
+  // The bytes of scores that the deterministic backward pass stores, on Ampere and Hopper.
   std::int64_t score_bytes() const;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the implied comparisons with 0

@@ -9,15 +9,16 @@
 #include "kernels/cuda/launch.cuh"
 
 // The parts of the flash kernels: tiles of a head in shared memory, and a warp's matrix products
-// over them. A block owns some rows of one head, which its warps divide, and steps through others.
+// over them. A thread block owns some rows of one head, which its warps divide, and steps through
+// others.
 namespace stagecraft::cuda::flash {
 
 inline constexpr int kWarps = 4;
 inline constexpr int kThreads = kWarps * kWarp;
 inline constexpr int kStages = 2;  // One step's rows are used while the next one's arrive.
 inline constexpr int kQuad = 4;    // the lanes that share a row of an accumulator
-// The most that every card since Ampere gives a block. Two such blocks fit on one of an H100's
-// multiprocessors.
+// The most shared memory that every card since Ampere gives a thread block. Two such thread blocks
+// fit on one multiprocessor of an H100.
 inline constexpr int kMaxSharedBytes = 99 << 10;
 
 // Where a warp keeps the rows that it owns. Registers spare it a load at each step.
@@ -31,7 +32,7 @@ struct Tiling {
   __host__ __device__ constexpr int block_rows() const { return kWarps * warp_rows; }
 };
 
-// Calls `body.operator()<kHead>()`.
+// Calls `body.operator()<kHead>()` with the head size as a constant.
 template <typename Body>
 void with_head_size(int size, const Body& body) {
   if (size == 64) {
@@ -82,7 +83,8 @@ __device__ __forceinline__ void for_each_pack(int mover, const Move& move) {
   }
 }
 
-// The block starts to copy the rows from `first` on. Those past the sequence arrive as zeros.
+// The thread block starts to copy the rows from `first` on. Those past the sequence arrive as
+// zeros.
 template <int kBlockThreads = kThreads, int kHead, int kRows>
 __device__ __forceinline__ void fetch(SharedRow<kHead> (&tile)[kRows], HeadRows<const Bf16> from,
                                       int first, int seq) {
@@ -94,7 +96,7 @@ __device__ __forceinline__ void fetch(SharedRow<kHead> (&tile)[kRows], HeadRows<
   });
 }
 
-// After this, all that the block has fetched is there, and all its earlier reads are over.
+// Waits until all of the thread block's fetches have arrived, and all its earlier reads are over.
 __device__ __forceinline__ void await_fetches() {
   ptx::commit_copies();
   ptx::await_copies();
@@ -114,7 +116,7 @@ __device__ __forceinline__ void for_each_step(int begin, int end, const Fetch& f
   }
 }
 
-// The rows that a block owns, and the calling warp's among them.
+// The rows that a thread block owns, and the calling warp's among them.
 template <int kWarpRows, int kBlockWarps = kWarps>
 struct OwnTile {
   Heads::Head head;
@@ -127,7 +129,7 @@ struct OwnTile {
         warp_first(block_first + warp() * kWarpRows) {}
 };
 
-// The steps of a block that owns queries.
+// The steps of a thread block that owns queries.
 template <int kHead, int kStepRows>
 struct KeySteps {
   SharedRow<kHead> keys[kStages][kStepRows];

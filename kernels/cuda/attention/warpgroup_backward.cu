@@ -24,7 +24,7 @@ struct QueryShared {
   float sums[kWarps][kSide];
 };
 
-// Runs first, and leaves its queries' terms for the other kernel.
+// The queries' kernel runs first, and writes the QueryTerms that the keys' kernel reads.
 __global__ void __launch_bounds__(kThreads, 1)
     warpgroup_query_gradient(BackwardTensors<Bf16> tensors, Scratch scratch, Heads heads,
                              BlockOrder order) {

@@ -5,8 +5,9 @@
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
-// The parts of the attention kernels for Hopper. A block is two warpgroups of four warps. Each owns
-// 64 rows of one head, in registers, and both step through the same tiles of 64 other rows.
+// The parts of the attention kernels for Hopper. A thread block is two warpgroups of four warps.
+// Each owns 64 rows of one head, in registers, and both step through the same tiles of 64 other
+// rows.
 namespace stagecraft::cuda::warpgroup {
 
 inline constexpr int kSide = 64;  // a tile's rows, and the head size
@@ -31,7 +32,8 @@ __device__ __forceinline__ int group() {
 struct alignas(1024) Tile {
   Packed<Bf16> packs[kSide][kSide / kPack];
 
-  // The block starts to copy the rows from `first` on. Those past the sequence arrive as zeros.
+  // The thread block starts to copy the rows from `first` on. Those past the sequence arrive as
+  // zeros.
   __device__ __forceinline__ void fetch(HeadRows<const Bf16> from, int first, int seq) {
     const Bf16* corner = from[first];
     flash::for_each_pack<kSide, kSide, kThreads>(threadIdx.x, [&](int row, int col) {
@@ -49,7 +51,8 @@ struct alignas(1024) Tile {
   }
 };
 
-// The block's shared memory, which a launch gives no such alignment.
+// The thread block's shared memory, rounded up to the alignment of a tile, which a launch does not
+// promise.
 template <typename Shared>
 __device__ __forceinline__ Shared& aligned_shared() {
   const std::uint32_t gap = -ptx::shared_address(dynamic_shared()) % alignof(Shared);
@@ -126,8 +129,8 @@ __device__ __forceinline__ void await(Square& result) {
   pin(result);
 }
 
-// Brings a block's steps through a ring of stages in shared memory. `fetch(stage)` starts to copy
-// the next step.
+// Brings a thread block's steps through a ring of stages in shared memory. `fetch(stage)` starts to
+// copy the next step.
 template <typename Stage, typename Fetch>
 class Steps {
  public:
@@ -137,7 +140,7 @@ class Steps {
     fetch_next();
   }
 
-  // Waits for the first step, and for all that the block fetched before it.
+  // Waits for the first step, and for all that the thread block fetched before it.
   __device__ __forceinline__ void start() { advance(); }
 
   // Calls `first_half(stage, step)` and then `second_half(stage, step)` for the warpgroup's steps,
@@ -167,7 +170,7 @@ class Steps {
     ++fetched_;
   }
 
-  // After this, one more step has arrived.
+  // Waits until one more step has arrived.
   __device__ __forceinline__ void advance() {
     ptx::await_copies<1>();
     wgmma::publish_shared_writes();

@@ -12,8 +12,8 @@ constexpr int kThreads = 256;
 constexpr unsigned kMostBlocks = 16;  // few, since it runs beside the layers' kernels
 static_assert(kMostBlocks * sizeof(std::uint64_t) <= DirectFile::kScratchBytes);
 
-// One to one for each place, so that no change of a single word leaves the sum as it was. The
-// constants are SplitMix64's.
+// For a given position this maps words one to one, so changing any single word changes the sum. The
+// constants are those of SplitMix64.
 __device__ __forceinline__ std::uint64_t scrambled(unsigned low, unsigned high,
                                                    std::uint64_t place) {
   std::uint64_t word = (std::uint64_t{high} << 32 | low) + (place + 1) * 0x9e3779b97f4a7c15U;

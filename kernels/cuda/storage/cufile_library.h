@@ -15,7 +15,7 @@ struct CuFileLibrary {
   decltype(&cuFileRead) read;
 };
 
-// None if it is not installed. It stays loaded.
+// Loads cuFile, which then stays loaded. Returns nothing if it is not installed.
 std::optional<CuFileLibrary> load_cufile();
 
 }  // namespace stagecraft::cuda

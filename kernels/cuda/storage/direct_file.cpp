@@ -10,8 +10,8 @@
 namespace stagecraft::cuda {
 namespace {
 
-// The memory is not registered with cuFile, which would take as much of the card's BAR1 window.
-// cuFile then passes it through a few registered buffers of its own, on the card.
+// The memory is not registered with cuFile, because that would use up as much of the card's BAR1
+// window. cuFile instead stages the data through a few registered buffers of its own on the card.
 class CuFile final : public DirectFile {
  public:
   CuFile(const CuFileLibrary& library, CUfileHandle_t handle)
@@ -49,7 +49,8 @@ DirectAccess refusal(const char* step, CUfileError_t status) {
 }  // namespace
 
 DirectAccess open_direct_file(int descriptor) {
-  // In compatibility mode cuFile would succeed anywhere, by copying through the host in secret.
+  // In compatibility mode cuFile would succeed on any file system, by silently copying through the
+  // host.
   setenv("CUFILE_ALLOW_COMPAT_MODE", "false", /*overwrite=*/1);
   setenv("CUFILE_LOGFILE_PATH", "/dev/null",
          /*overwrite=*/0);  // or it logs into the working folder

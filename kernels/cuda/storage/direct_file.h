@@ -4,10 +4,10 @@
 
 namespace stagecraft::cuda {
 
-// Through cuFile, and only where that is really GPUDirect Storage.
+// Opens the file through cuFile, but only if the transfers will really use GPUDirect Storage.
 DirectAccess open_direct_file(int descriptor);
 
-// As DirectFile::checksum.
+// Implements DirectFile::checksum.
 std::uint64_t checksum_on_device(const std::byte* data, std::int64_t bytes, Stream& stream,
                                  std::byte* scratch);
 

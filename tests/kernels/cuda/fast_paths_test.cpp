@@ -16,7 +16,7 @@ using testing::HasSubstr;
 
 constexpr std::int64_t kRows = 24;
 constexpr std::int64_t kWidth = 40;
-constexpr std::int64_t kPlainHeadSize = 32;  // spares the check its trial of attention
+constexpr std::int64_t kPlainHeadSize = 32;  // spares the self-check its run of attention
 
 struct EpiloguePath {
   Epilogue epilogue;

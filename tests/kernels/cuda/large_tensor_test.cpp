@@ -180,19 +180,19 @@ TEST_F(LargeTensors, CrossEntropy) {
 }
 
 TEST_F(LargeTensors, Optimizer) {
-  stretch(kNormBlock);
-  const Tensor gradient = repeating(kNormBlock, DType::fp32);
+  stretch(kNormTile);
+  const Tensor gradient = repeating(kNormTile, DType::fp32);
   const Tensor squares = result(1, DType::fp32);
-  ops_->run(BlockSquares{squares, gradient});
+  ops_->run(TileSquares{squares, gradient});
   EXPECT_TRUE(repeats(squares));
 
-  const Tensor master = result(kNormBlock, DType::fp32);
+  const Tensor master = result(kNormTile, DType::fp32);
   ops_->run(Add{master, gradient, gradient});
   EXPECT_TRUE(repeats(master));
 
   const AdamW step{.master = master,
-                   .first_moment = result(kNormBlock, DType::fp32),
-                   .second_moment = result(kNormBlock, DType::fp32),
+                   .first_moment = result(kNormTile, DType::fp32),
+                   .second_moment = result(kNormTile, DType::fp32),
                    .gradient = gradient,
                    .squared_norm = squares.row_range(0, 1),
                    .decayed = master.size(),

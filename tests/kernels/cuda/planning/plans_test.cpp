@@ -13,7 +13,7 @@
 #include "kernels/backends.h"
 #include "kernels/cuda/attention/cudnn.h"
 #include "kernels/cuda/attention/cudnn_plans.h"
-#include "kernels/cuda/trials.h"
+#include "kernels/cuda/self_checks.h"
 #include "launch/flags/model_flags.h"
 #include "runtime/description/presets.h"
 #include "tests/kernels/cuda/planning/cards.h"
@@ -150,11 +150,11 @@ TEST_P(Planning, AKeyHeadThatDoesNotFitNeedsALinearWorkspace) {
 // A path whose start-up check has no plan is switched off for every shape.
 TEST_P(Planning, TheStartUpCheckHasItsPlans) {
   for (const HeadShape heads : {HeadShape{64, 1}, HeadShape{128, 4}}) {
-    const cuda::Trial trial{Path::cudnn_slices, DType::bf16, heads};
-    const AttentionShape shape = cuda::attention_shape_of(trial);
+    const cuda::SelfCheck self_check{Path::cudnn_slices, DType::bf16, heads};
+    const AttentionShape shape = cuda::attention_shape_of(self_check);
     expect_both_passes("the check", shape);
     if (!stores_scores()) continue;
-    cuda::CudnnPlans sliced(GetParam().for_cudnn(), cuda::score_bytes_of_a_key_head(trial));
+    cuda::CudnnPlans sliced(GetParam().for_cudnn(), cuda::score_bytes_of_a_key_head(self_check));
     EXPECT_EQ(
         sliced.calls_for({shape, AttentionPass::deterministic_backward, Slicing::sliced}).refusal,
         "");

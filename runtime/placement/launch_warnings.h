@@ -11,7 +11,7 @@ namespace stagecraft {
 // Where a rank runs, and how fast.
 struct RankSite {
   std::string host;
-  int host_cores = 1;  // that its launcher may use there
+  int host_cores = 1;  // the cores that the rank's launcher may use on that host
   std::vector<int> cores;
   std::string device;
   std::string gpu;  // equal for ranks that use the same one; empty on the CPU
@@ -21,8 +21,8 @@ struct RankSite {
   std::vector<int> numa_nodes;    // of a GPU rank's host memory
 };
 
-// A warning for each known way in which a launch goes slowly or wrongly, naming the first rank that
-// shows it, and the remedy.
-std::vector<std::string> find_traps(const std::vector<RankSite>& sites);
+// Looks for known mistakes that make a launch slow or wrong. Each warning names the first rank that
+// shows the mistake, and the remedy.
+std::vector<std::string> find_launch_warnings(const std::vector<RankSite>& sites);
 
 }  // namespace stagecraft

@@ -1,4 +1,4 @@
-#include "kernels/cuda/trials.h"
+#include "kernels/cuda/self_checks.h"
 
 #include <fmt/core.h>
 
@@ -27,13 +27,13 @@ struct Result {
   Values values;
 };
 
-// The tensors of one run of a trial. Every run draws the same inputs.
-class Bench {
+// The tensors of one run of a self-check. Every run draws the same inputs.
+class Operands {
  public:
-  Bench(Device& device, Stream& stream, DType dtype)
+  Operands(Device& device, Stream& stream, DType dtype)
       : device_(device), stream_(stream), dtype_(dtype) {}
 
-  // Uniform, with this standard deviation.
+  // An input of uniform random values with this standard deviation.
   Tensor input(std::int64_t rows, std::int64_t cols, float deviation = 1) {
     const float bound = deviation * std::sqrt(3.0F);
     std::uniform_real_distribution<float> uniform(-bound, bound);
@@ -104,23 +104,23 @@ class Bench {
 
 std::int64_t group_of(HeadShape shape) { return std::min<std::int64_t>(shape.group, 2); }
 
-void try_attention(Ops& ops, Bench& bench, HeadShape shape) {
+void run_attention(Ops& ops, Operands& operands, HeadShape shape) {
   const std::int64_t tokens = kSamples * kSeq;
   const std::int64_t group = group_of(shape);
   const std::int64_t heads = kKeyHeads * group;
   const std::int64_t hidden = heads * shape.size;
   const std::int64_t width = hidden + 2 * kKeyHeads * shape.size;
   const AttentionForward forward{
-      .out = bench.output("out", tokens, hidden),
-      .log_sum_exp = bench.fp32_output("log_sum_exp", kSamples * heads, kSeq),
-      .qkv = bench.input(tokens, width),
+      .out = operands.output("out", tokens, hidden),
+      .log_sum_exp = operands.fp32_output("log_sum_exp", kSamples * heads, kSeq),
+      .qkv = operands.input(tokens, width),
       .seq = kSeq,
       .heads = heads,
       .group = group};
   ops.run(forward);
-  ops.run(AttentionBackward{.d_qkv = bench.output("d_qkv", tokens, width),
-                            .d_qkv_sum = bench.fp32_output("d_qkv_sum", 1, width),
-                            .d_out = bench.input(tokens, hidden),
+  ops.run(AttentionBackward{.d_qkv = operands.output("d_qkv", tokens, width),
+                            .d_qkv_sum = operands.fp32_output("d_qkv_sum", 1, width),
+                            .d_out = operands.input(tokens, hidden),
                             .qkv = forward.qkv,
                             .out = forward.out,
                             .log_sum_exp = forward.log_sum_exp,
@@ -129,49 +129,51 @@ void try_attention(Ops& ops, Bench& bench, HeadShape shape) {
                             .group = group});
 }
 
-void try_bias(Ops& ops, Bench& bench) {
-  LinearForward op{.out = bench.output("out", kRows, kOutputs),
-                   .x = bench.input(kRows, kInputs),
-                   .weight = bench.weight(),
-                   .bias = bench.input(1, kOutputs)};
+void run_bias(Ops& ops, Operands& operands) {
+  LinearForward op{.out = operands.output("out", kRows, kOutputs),
+                   .x = operands.input(kRows, kInputs),
+                   .weight = operands.weight(),
+                   .bias = operands.input(1, kOutputs)};
   ops.run(op);
-  op.out = bench.output("out with a residual", kRows, kOutputs);
-  op.residual = bench.input(kRows, kOutputs);
+  op.out = operands.output("out with a residual", kRows, kOutputs);
+  op.residual = operands.input(kRows, kOutputs);
   ops.run(op);
 }
 
-void try_gelu(Ops& ops, Bench& bench) {
-  ops.run(LinearGeluForward{.out = bench.output("out", kRows, kOutputs),
-                            .pre = bench.output("pre", kRows, kOutputs),
-                            .x = bench.input(kRows, kInputs),
-                            .weight = bench.weight(),
-                            .bias = bench.input(1, kOutputs)});
+void run_gelu(Ops& ops, Operands& operands) {
+  ops.run(LinearGeluForward{.out = operands.output("out", kRows, kOutputs),
+                            .pre = operands.output("pre", kRows, kOutputs),
+                            .x = operands.input(kRows, kInputs),
+                            .weight = operands.weight(),
+                            .bias = operands.input(1, kOutputs)});
 }
 
-void try_gelu_gradient(Ops& ops, Bench& bench) {
-  ops.run(LinearGeluBackward{.d_pre = bench.output("d_pre", kRows, kInputs),
-                             .d_pre_sum = bench.fp32_output("d_pre_sum", 1, kInputs),
-                             .d_out = bench.input(kRows, kOutputs),
-                             .weight = bench.weight(),
-                             .pre = bench.input(kRows, kInputs)});
+void run_gelu_gradient(Ops& ops, Operands& operands) {
+  ops.run(LinearGeluBackward{.d_pre = operands.output("d_pre", kRows, kInputs),
+                             .d_pre_sum = operands.fp32_output("d_pre_sum", 1, kInputs),
+                             .d_out = operands.input(kRows, kOutputs),
+                             .weight = operands.weight(),
+                             .pre = operands.input(kRows, kInputs)});
 }
 
-std::vector<Result> results_of(const Trial& trial, Ops& ops, Device& device, Stream& stream) {
-  Bench bench(device, stream, trial.dtype);
-  switch (trial.path) {
+std::vector<Result> results_of(const SelfCheck& self_check, Ops& ops, Device& device,
+                               Stream& stream) {
+  Operands operands(device, stream, self_check.dtype);
+  switch (self_check.path) {
     case Path::tensor_core_attention:
     case Path::warpgroup_attention:
     case Path::cudnn_attention:
-    case Path::cudnn_slices: try_attention(ops, bench, trial.heads); break;
-    case Path::bias_epilogue: try_bias(ops, bench); break;
-    case Path::gelu_epilogue: try_gelu(ops, bench); break;
-    case Path::gelu_gradient_epilogue: try_gelu_gradient(ops, bench); break;
+    case Path::cudnn_slices: run_attention(ops, operands, self_check.heads); break;
+    case Path::bias_epilogue: run_bias(ops, operands); break;
+    case Path::gelu_epilogue: run_gelu(ops, operands); break;
+    case Path::gelu_gradient_epilogue: run_gelu_gradient(ops, operands); break;
   }
-  return bench.results();
+  return operands.results();
 }
 
-// The errors' root mean square may be `tolerance` of the values', and one element's error eight
-// times that, of the element and the root mean square together. NaN fails every comparison.
+// Two results agree if the errors' root mean square is at most `tolerance` times the values', and
+// no element's error exceeds 8 `tolerance` times the sum of that element's size and the values'
+// root mean square. NaN fails every comparison.
 std::string difference(const Result& fast, const Values& plain, double tolerance) {
   double squares = 0;
   for (const double value : plain) squares += value * value;
@@ -193,28 +195,29 @@ std::string difference(const Result& fast, const Values& plain, double tolerance
 
 }  // namespace
 
-AttentionShape attention_shape_of(const Trial& trial) {
-  const std::int64_t group = group_of(trial.heads);
-  const std::int64_t key_width = kKeyHeads * trial.heads.size;
+AttentionShape attention_shape_of(const SelfCheck& self_check) {
+  const std::int64_t group = group_of(self_check.heads);
+  const std::int64_t key_width = kKeyHeads * self_check.heads.size;
   return {kSamples,
           kKeyHeads,
           group,
           kSeq,
-          trial.heads.size,
+          self_check.heads.size,
           group * key_width,
           (group + 2) * key_width};
 }
 
-std::int64_t score_bytes_of_a_key_head(const Trial& trial) {
-  return attention_shape_of(trial).score_bytes() / (kSamples * kKeyHeads);
+std::int64_t score_bytes_of_a_key_head(const SelfCheck& self_check) {
+  return attention_shape_of(self_check).score_bytes() / (kSamples * kKeyHeads);
 }
 
-std::string disagreement(const Trial& trial, Ops& fast, Ops& plain, Device& device,
+std::string disagreement(const SelfCheck& self_check, Ops& fast, Ops& plain, Device& device,
                          Stream& stream) {
-  // In bf16, four roundings. In fp32, some room for sums in another order, and none for TF32.
-  const double tolerance = trial.dtype == DType::bf16 ? 0x1p-6 : 0x1p-17;
-  const std::vector<Result> actual = results_of(trial, fast, device, stream);
-  const std::vector<Result> expected = results_of(trial, plain, device, stream);
+  // The tolerance allows four roundings in bf16. In fp32 it allows sums in another order, but not
+  // TF32.
+  const double tolerance = self_check.dtype == DType::bf16 ? 0x1p-6 : 0x1p-17;
+  const std::vector<Result> actual = results_of(self_check, fast, device, stream);
+  const std::vector<Result> expected = results_of(self_check, plain, device, stream);
   for (std::size_t i = 0; i < actual.size(); ++i) {
     std::string found = difference(actual[i], expected[i].values, tolerance);
     if (!found.empty()) return found;

@@ -1,34 +1,31 @@
-#include "benchmarks/kernels/stopwatch.h"
+#include "benchmarks/kernels/runner.h"
 
-#include <algorithm>
 #include <cstddef>
 
 #include "kernels/every_path.h"
+#include "runtime/profile/probes.h"
 
 namespace stagecraft::bench {
 namespace {
 
-constexpr std::size_t kLeastBatches = 3;
-constexpr double kUsualBatches = 25;
-constexpr double kMostCallsInBatch = 200;
+constexpr int kBatches = 25;
 
 }  // namespace
 
-Stopwatch::Stopwatch(Device& device, DType dtype, const StopwatchOptions& options)
+Runner::Runner(Device& device, DType dtype, const RunnerOptions& options)
     : device_(device),
       options_(options),
       stream_(device.make_stream("bench", Priority::normal)),
-      start_(device.make_event(Timing::on)),
-      stop_(device.make_event(Timing::on)),
+      timer_(device),
       operands_(device, *stream_, dtype) {}
 
-std::unique_ptr<Ops> Stopwatch::make_ops() const {
+std::unique_ptr<Ops> Runner::make_ops() const {
   std::unique_ptr<Ops> ops = device_.make_ops(*stream_, options_.ops);
   enable_every_path(*ops);
   return ops;
 }
 
-const std::vector<FastPath>& Stopwatch::check_fast_paths(HeadShape heads) {
+const std::vector<FastPath>& Runner::check_fast_paths(HeadShape heads) {
   const std::unique_ptr<Ops> ops = make_ops();
   ops->check_fast_paths(operands_.dtype(), heads);
   failed_ = ops->fast_paths();
@@ -36,7 +33,7 @@ const std::vector<FastPath>& Stopwatch::check_fast_paths(HeadShape heads) {
   return failed_;
 }
 
-std::vector<Measurement> Stopwatch::measure(const Case& timed) {
+std::vector<Measurement> Runner::measure(const Case& timed) {
   const std::unique_ptr<Ops> ops = make_ops();
   for (const FastPath& path : failed_) ops->disable_fast_path(path.name);
   std::vector<Call> calls;
@@ -64,26 +61,17 @@ std::vector<Measurement> Stopwatch::measure(const Case& timed) {
   return measurements;
 }
 
-double Stopwatch::median_seconds(const std::vector<Call>& calls, Ops& ops) {
+double Runner::median_seconds(const std::vector<Call>& calls, Ops& ops) {
   std::size_t turn = 0;
-  const auto run_batch = [&](int count) {
-    stream_->record(*start_);
+  ProcessGroup alone;
+  const Batches batches{options_.seconds_per_measurement / kBatches, kBatches};
+  return median_call_seconds(alone, batches, [&](int count) {
+    timer_.start(*stream_);
     for (int i = 0; i < count; ++i) calls[turn++ % calls.size()](ops);
-    stream_->record(*stop_);
+    timer_.stop(*stream_);
     stream_->synchronize();
-    return stop_->seconds_since(*start_);
-  };
-  run_batch(1);  // builds the plan
-  const double budget = options_.seconds_per_measurement;
-  const double fitting = budget > 0 ? budget / kUsualBatches / run_batch(1) : 1;
-  const auto count = static_cast<int>(std::clamp(fitting, 1.0, kMostCallsInBatch));
-
-  std::vector<double> batches;
-  double spent = 0;
-  while (spent < budget || batches.size() < kLeastBatches)
-    spent += batches.emplace_back(run_batch(count));
-  std::sort(batches.begin(), batches.end());
-  return batches[batches.size() / 2] / count;
+    return timer_.seconds();
+  });
 }
 
 }  // namespace stagecraft::bench

@@ -1,4 +1,4 @@
-#include "runtime/placement/traps.h"
+#include "runtime/placement/launch_warnings.h"
 
 #include <fmt/core.h>
 
@@ -9,7 +9,7 @@ namespace {
 
 using Sites = std::vector<RankSite>;
 
-// Each of these gives its warning for one rank, or nothing.
+// Each of these functions returns its warning about `site`, or an empty string.
 
 std::string bound_to_one_core(const Sites& sites, const RankSite& site) {
   if (site.cores.size() > 1 ||
@@ -73,18 +73,17 @@ std::string scattered(const Sites& sites, const RankSite& site) {
   const auto first = std::ranges::find(sites, site.host, &RankSite::host);
   if (&*first == &site || (&site - 1)->host == site.host) return "";
   return "is not next to its host's other ranks, so more hops cross the network than need to; "
-         "launch with "
-         "--map-by slot, or srun's --distribution=block";
+         "launch with --map-by slot, or srun's --distribution=block";
 }
 
 }  // namespace
 
-std::vector<std::string> find_traps(const std::vector<RankSite>& sites) {
+std::vector<std::string> find_launch_warnings(const std::vector<RankSite>& sites) {
   std::vector<std::string> warnings;
-  for (const auto trap : {bound_to_one_core, short_of_cores, gpu_used_twice, unlike_the_first,
-                          slow_device, slow_link, scattered}) {
+  for (const auto warning_for : {bound_to_one_core, short_of_cores, gpu_used_twice,
+                                 unlike_the_first, slow_device, slow_link, scattered}) {
     for (std::size_t rank = 0; rank < sites.size(); ++rank) {
-      const std::string warning = trap(sites, sites[rank]);
+      const std::string warning = warning_for(sites, sites[rank]);
       if (warning.empty()) continue;
       warnings.push_back(fmt::format("rank {} on {} {}", rank, sites[rank].host, warning));
       break;

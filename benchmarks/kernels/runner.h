@@ -8,6 +8,7 @@
 #include "benchmarks/kernels/cases.h"
 #include "benchmarks/kernels/operands.h"
 #include "kernels/device.h"
+#include "kernels/event_timer.h"
 
 namespace stagecraft::bench {
 
@@ -17,22 +18,22 @@ struct Measurement {
   std::int64_t bytes;
 };
 
-struct StopwatchOptions {
-  // Calls take turns over sets of operands that come to this much, so that the cache is cold.
+struct RunnerOptions {
+  // Calls take turns over sets of operands that total this many bytes, so that the cache is cold.
   std::int64_t rotation_bytes;
   double seconds_per_measurement;
   OpsOptions ops;
 };
 
-// Times ops by device events.
-class Stopwatch {
+// Runs the benchmark's cases on one stream, and times them by device events.
+class Runner {
  public:
-  Stopwatch(Device& device, DType dtype, const StopwatchOptions& options);
+  Runner(Device& device, DType dtype, const RunnerOptions& options);
 
-  // Runs the start-up check that training runs, and gives the paths that failed it, which stay off.
+  // Runs the self-checks that training runs. Returns the paths that failed, which stay off.
   const std::vector<FastPath>& check_fast_paths(HeadShape heads);
 
-  // First with every fast path on, then with those that the call takes switched off one by one.
+  // Times the case with every fast path on, and again after switching off each path that it took.
   std::vector<Measurement> measure(const Case& timed);
 
  private:
@@ -40,10 +41,9 @@ class Stopwatch {
   double median_seconds(const std::vector<Call>& calls, Ops& ops);
 
   Device& device_;
-  StopwatchOptions options_;
+  RunnerOptions options_;
   std::unique_ptr<Stream> stream_;
-  std::unique_ptr<Event> start_;
-  std::unique_ptr<Event> stop_;
+  EventTimer timer_;
   Operands operands_;
   std::vector<FastPath> failed_;
 };
