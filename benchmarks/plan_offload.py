@@ -31,13 +31,18 @@ def run(program: str, *arguments: object) -> dict[str, Any]:
     return result
 
 
-def flags_of(profile: tuple[int, ...], chunks: int, offload: float, limit: float) -> list[str]:
+def size_and_costs(profile: tuple[int, ...], chunks: int) -> list[str]:
     microbatches, f, b, w, latency, x, y = profile
     return (
         f"--ranks {RANKS} --microbatches {microbatches} --chunks {chunks} --latency {latency} "
-        f"--time {f / chunks},{b / chunks},{w / chunks} --memory {x / chunks},{y / chunks} "
-        f"--offload-time {offload * (f + b + w) / chunks} --memory-limit {limit * RANKS * x}"
+        f"--time {f / chunks},{b / chunks},{w / chunks} --memory {x / chunks},{y / chunks}"
     ).split()
+
+
+def flags_of(profile: tuple[int, ...], chunks: int, offload: float, limit: float) -> list[str]:
+    _, f, b, w, _, x, _ = profile
+    memory = f"--offload-time {offload * (f + b + w) / chunks} --memory-limit {limit * RANKS * x}"
+    return size_and_costs(profile, chunks) + memory.split()
 
 
 def main() -> None:

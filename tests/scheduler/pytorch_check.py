@@ -1,9 +1,12 @@
-"""Has PyTorch load the tables that stagecraft writes, and run a step with each.
+"""Exchanges schedule tables with PyTorch, in both directions.
 
 Usage: python tests/scheduler/pytorch_check.py build/bin/stagecraft
 
-Every one-way schedule is written with and without communication cells. Three processes run each
-file on a small model, over Gloo, and compare their gradients with those of the whole model.
+PyTorch writes its own schedules. stagecraft must load each, and match it op for op where it has a
+generator of the same schedule.
+
+stagecraft writes every one-way schedule, with and without communication cells. Three processes run
+each file on a small model, over Gloo, and compare their gradients with those of the whole model.
 """
 
 import copy
@@ -15,12 +18,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from torch.distributed.pipelining import PipelineStage
-from torch.distributed.pipelining.schedules import _PipelineScheduleRuntime
+from torch.distributed.pipelining.schedules import _PipelineScheduleRuntime, get_schedule_class
 
 RANKS = 3
 MICROBATCHES = 7
@@ -29,6 +33,15 @@ TWO_WAY = {"chimera", "chimera-asymmetric", "dualpipe"}  # PyTorch keeps a stage
 
 Form = Literal["compute_only", "compute_comms"]
 FORMS: dict[str, Form] = {"compute": "compute_only", "comms": "compute_comms"}
+
+# PyTorch's schedules, and our generator of each where that has the same order.
+GENERATORS = {
+    "Interleaved1F1B": "interleaved",
+    "InterleavedZeroBubble": "interleaved-zb",
+    "DualPipeV": "dualpipe-v",
+    "LoopedBFS": None,
+    "ZBVZeroBubble": None,
+}
 
 
 @dataclass
@@ -42,6 +55,22 @@ def schedule(program: str, *arguments: object) -> dict[str, Any]:
     command = [program, "schedule", *map(str, arguments), "--json"]
     result: dict[str, Any] = json.loads(subprocess.check_output(command))
     return result
+
+
+def check_pytorchs_tables(program: str, folder: Path, ranks: int, microbatches: int) -> None:
+    # A schedule reads only these sizes from its stages until it runs.
+    stage = mock.create_autospec(PipelineStage, instance=True)
+    stage.configure_mock(group_rank=0, group_size=ranks, num_stages=2 * ranks, submod=None)
+    size = ["--ranks", ranks, "--microbatches", microbatches]
+    for theirs, ours in GENERATORS.items():
+        written = get_schedule_class(theirs)([stage, stage], microbatches)
+        for form in FORMS.values():
+            path = folder / f"{theirs}-{ranks}-{microbatches}-{form}.csv"
+            written._dump_csv(str(path), format=form)
+            loaded = schedule(program, path)
+            if ours is not None and loaded["ops"] != schedule(program, ours, *size)["ops"]:
+                sys.exit(f"{ours} differs from PyTorch's {path.name}")
+            print(f"ok {path.name}", flush=True)
 
 
 def write_tables(program: str, folder: Path) -> list[TableFile]:
@@ -98,6 +127,8 @@ def main() -> None:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        for ranks, microbatches in ((4, 8), (3, 12)):
+            check_pytorchs_tables(sys.argv[1], folder, ranks, microbatches)
         mp.spawn(run_rank, args=(folder, write_tables(sys.argv[1], folder)), nprocs=RANKS)
 
 

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <cstdlib>
-#include <filesystem>
-#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -17,12 +14,6 @@ std::string refusal(Action action) {
     return error.what();
   }
   return "";
-}
-
-// The folder of other projects' results, where one is given.
-inline std::optional<std::filesystem::path> reference_folder() {
-  const char* folder = std::getenv("STAGECRAFT_REFERENCE");
-  return folder == nullptr ? std::nullopt : std::optional<std::filesystem::path>(folder);
 }
 
 }  // namespace stagecraft::test

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <future>
+#include <optional>
 #include <random>
 
 #include "scheduler/evaluate.h"
