@@ -33,7 +33,9 @@ bool fits_pools_of(const Plan& running, const Plan& plan) {
 
 }  // namespace
 
-Replanner::Replanner(ProcessGroup& group, const PreparedRun& job, double seconds) : group_(group) {
+Replanner::Replanner(ProcessGroup& group, const PreparedRun& job, double seconds,
+                     ReplannerOptions options)
+    : group_(group), options_(options) {
   if (group.rank() != 0 || lodges_state(job.layout().plan)) return;
   thread_ = std::thread(&Replanner::search, this, std::cref(job), std::cref(job.layout()),
                         planner::now() + seconds);
@@ -41,6 +43,10 @@ Replanner::Replanner(ProcessGroup& group, const PreparedRun& job, double seconds
 
 Replanner::~Replanner() {
   stop_ = true;
+  wait();
+}
+
+void Replanner::wait() {
   if (thread_.joinable()) thread_.join();
 }
 
@@ -59,7 +65,7 @@ Table Replanner::take() {
 void Replanner::search(const PreparedRun& job, const Layout& first, double deadline) {
   pthread_setname_np(pthread_self(), "planner");
   const sched_param no_priority{};
-  pthread_setschedparam(pthread_self(), SCHED_IDLE, &no_priority);
+  if (options_.idle_priority) pthread_setschedparam(pthread_self(), SCHED_IDLE, &no_priority);
 
   const Plan& running = first.plan;
   planner::Problem problem = problem_of(first, has_offloads(first.table));
@@ -70,7 +76,8 @@ void Replanner::search(const PreparedRun& job, const Layout& first, double deadl
                            .solver = planner::Solver::Search};
   double best_seconds = predicted_seconds(first, job.timings());
 
-  for (; !options.budget.is_interrupted(); ++options.seed) {
+  for (int round = 0; round < options_.max_rounds && !options.budget.is_interrupted();
+       ++round, ++options.seed) {
     planner::Result result;
     try {
       result = planner::plan(problem, options);

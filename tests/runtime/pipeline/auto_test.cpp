@@ -1,7 +1,6 @@
 // The schedule `auto`, and switching tables in mid-run.
 
-#include <chrono>
-#include <thread>
+#include <cmath>
 
 #include "runtime/planning/estimates.h"
 #include "runtime/planning/replanner.h"
@@ -60,12 +59,12 @@ TEST_P(Auto, AllRanksSwitchToABetterTableInMidRunWithTheSameLosses) {
   const Layout& first = job.layout();
   const std::int64_t allocated = trainer.runner().allocated_bytes();
 
-  Replanner replanner(world(), job, /*seconds=*/600);
+  // With no deadline, one round takes the same steps and finds the same table on any machine.
+  Replanner replanner(world(), job, /*seconds=*/INFINITY,
+                      {.max_rounds = 1, .idle_priority = false});
   for (int step = 0; step < 2; ++step) EXPECT_EQ(trainer.step().loss, plain.step().loss);
-  for (int polls = 0; !replanner.poll(); ++polls) {
-    ASSERT_LT(polls, 1200) << "the search found nothing";
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  }
+  replanner.wait();
+  ASSERT_TRUE(replanner.poll()) << "the search found nothing";
   trainer.runner().switch_to(world(), job.switch_to(replanner.take()));
   EXPECT_LT(predicted_seconds(job.layout(), job.timings()),
             predicted_seconds(first, job.timings()));
