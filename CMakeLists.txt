@@ -6,6 +6,7 @@ set(STAGECRAFT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF"
 option(STAGECRAFT_TESTS "Build the tests, the CUDA emulator and the benchmarks" ON)
 option(STAGECRAFT_WERROR "Treat compiler warnings as errors" OFF)
 set(STAGECRAFT_SANITIZE "" CACHE STRING "Sanitizers for host code, as -fsanitize takes them")
+set(STAGECRAFT_UNSANITIZED "^$" CACHE STRING "A regular expression for targets that they leave out")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
@@ -18,8 +19,6 @@ find_package(nlohmann_json REQUIRED)
 foreach(folder scheduler kernels comm model runtime launch)
   add_subdirectory(${folder})
 endforeach()
-# Tables, lowering and the simulator start no thread, and keep no state between calls.
-set_target_properties(stagecraft_scheduler PROPERTIES UNSANITIZED ON)
 
 include(Install)
 include(Package)

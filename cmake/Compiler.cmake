@@ -29,12 +29,18 @@ if(STAGECRAFT_WERROR)
 endif()
 target_compile_options(stagecraft_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
-# A target with the property UNSANITIZED keeps the flags of an ordinary build, so that ccache already
-# has its objects. Warnings are left to that build: GCC gives false ones about instrumented code.
+# Targets that match STAGECRAFT_UNSANITIZED keep the flags of an ordinary build, so that ccache
+# already has their objects. Warnings are left to that build, since GCC gives false ones about
+# instrumented code.
 if(STAGECRAFT_SANITIZE)
+  set(name $<TARGET_PROPERTY:NAME>)
   set(sanitize -fsanitize=${STAGECRAFT_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -w)
-  add_compile_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:UNSANITIZED>>>:${sanitize}>")
+  add_compile_options("$<$<BOOL:$<FILTER:${name},EXCLUDE,${STAGECRAFT_UNSANITIZED}>>:${sanitize}>")
   add_link_options(-fsanitize=${STAGECRAFT_SANITIZE})
+  if(STAGECRAFT_SANITIZE MATCHES undefined)
+    # The runtime computes little, and optimising these checks would take most of its build time.
+    add_compile_options($<$<STREQUAL:${name},stagecraft_runtime>:-O0>)
+  endif()
 endif()
 
 # stagecraft_library(NAME SOURCE...) makes the static library stagecraft_NAME.

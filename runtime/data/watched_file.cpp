@@ -29,7 +29,8 @@ bool survives(const std::function<void(std::string_view)>& use, std::string_view
     return sigaction(SIGBUS, &action, &earlier_action);
   }();
   sigjmp_buf here;
-  if (sigsetjmp(here, /*savemask=*/0) != 0) {
+  // The mask is restored because ThreadSanitizer blocks the signal in handlers, despite SA_NODEFER.
+  if (sigsetjmp(here, /*savemask=*/1) != 0) {
     recovery = nullptr;
     return false;
   }
