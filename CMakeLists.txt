@@ -5,6 +5,8 @@ project(stagecraft VERSION 0.1.0 LANGUAGES CXX
 set(STAGECRAFT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 option(STAGECRAFT_TESTS "Build the tests, the CUDA emulator and the benchmarks" ON)
 option(STAGECRAFT_WERROR "Treat compiler warnings as errors" OFF)
+set(STAGECRAFT_SANITIZE "" CACHE STRING "Sanitizers for host code, as -fsanitize takes them")
+set(STAGECRAFT_UNSANITIZED "^$" CACHE STRING "A regular expression for targets that they leave out")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)

@@ -29,6 +29,20 @@ if(STAGECRAFT_WERROR)
 endif()
 target_compile_options(stagecraft_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
+# Targets that match STAGECRAFT_UNSANITIZED keep the flags of an ordinary build, so that ccache
+# already has their objects. Warnings are left to that build, since GCC gives false ones about
+# instrumented code.
+if(STAGECRAFT_SANITIZE)
+  set(name $<TARGET_PROPERTY:NAME>)
+  set(sanitize -fsanitize=${STAGECRAFT_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -w)
+  add_compile_options("$<$<BOOL:$<FILTER:${name},EXCLUDE,${STAGECRAFT_UNSANITIZED}>>:${sanitize}>")
+  add_link_options(-fsanitize=${STAGECRAFT_SANITIZE})
+  if(STAGECRAFT_SANITIZE MATCHES undefined)
+    # The runtime computes little, and optimising these checks would take most of its build time.
+    add_compile_options($<$<STREQUAL:${name},stagecraft_runtime>:-O0>)
+  endif()
+endif()
+
 # stagecraft_library(NAME SOURCE...) makes the static library stagecraft_NAME.
 function(stagecraft_library name)
   add_library(stagecraft_${name} STATIC ${ARGN})

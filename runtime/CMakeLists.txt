@@ -83,9 +83,9 @@ stagecraft_library(runtime
   placement/compute.cpp
   placement/cores.cpp
   placement/gpus.cpp
+  placement/launch_warnings.cpp
   placement/survey.cpp
   placement/topology.cpp
-  placement/traps.cpp
   planning/choice.cpp
   planning/estimates.cpp
   planning/layout.cpp

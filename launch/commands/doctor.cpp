@@ -7,6 +7,7 @@
 #include "runtime/measure/environment.h"
 #include "runtime/placement/cores.h"
 #include "runtime/placement/survey.h"
+#include "runtime/placement/launch_warnings.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -54,9 +55,9 @@ class DoctorCommand final : public Command {
                          2),
               describe_sites(sites));
     for (const std::string& notice : compute.notices) print_out("note: {}\n", notice);
-    const std::vector<std::string> traps = find_traps(sites);
-    for (const std::string& trap : traps) print_out("WARNING: {}\n", trap);
-    if (traps.empty()) print_out("No known trap was found.\n");
+    const std::vector<std::string> warnings = find_launch_warnings(sites);
+    for (const std::string& warning : warnings) print_out("WARNING: {}\n", warning);
+    if (warnings.empty()) print_out("No known launch problem was found.\n");
   }
 
  private:

@@ -4,8 +4,8 @@ namespace stagecraft {
 
 void square_gradient(const ParameterStore::State& state, const Tensor& squares, Ops& ops) {
   if (state.shard.count == 0) return;
-  ops.run(BlockSquares{
-      .out = squares.element_range(state.first_tile, ceil_div(state.shard.count, kNormBlock)),
+  ops.run(TileSquares{
+      .out = squares.element_range(state.first_tile, ceil_div(state.shard.count, kNormTile)),
       .x = state.summed_gradient()});
 }
 

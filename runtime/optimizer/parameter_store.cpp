@@ -31,7 +31,7 @@ ParameterStore::ParameterStore(Device& device, const Model& model, const Plan& p
     }
     if (!trains) continue;
     state.shard = *shard;
-    state.first_tile = sharding.first_tile + shard->first / kNormBlock;
+    state.first_tile = sharding.first_tile + shard->first / kNormTile;
     state.matrix_elements =
         std::clamp<std::int64_t>(bucket.matrix_size() - shard->first, 0, shard->count);
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/placement/traps.h"
+#include "runtime/placement/launch_warnings.h"
 
 namespace stagecraft {
 

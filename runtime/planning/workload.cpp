@@ -50,7 +50,7 @@ Workload workload_of(const Model& model, const Timings& timings, Recompute recom
                     .hop_seconds = timings.network.between(0, 1).seconds(residual_bytes),
                     .network = timings.network,
                     .weight_element_bytes = size_of(model.shape().dtype),
-                    .norm_tile = kNormBlock,
+                    .norm_tile = kNormTile,
                     .smallest_shard = kAdamW.smallest_shard,
                     .moments = static_cast<int>(kAdamW.moments.size())};
   for (int index = 0; index < model.layer_count(); ++index) {

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "scheduler/files/csv.h"
+#include "scheduler/files/text.h"
 #include "scheduler/planner/bounds.h"
 #include "scheduler/planner/milp.h"
 #include "scheduler/schedules.h"

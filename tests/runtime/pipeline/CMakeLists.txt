@@ -5,5 +5,8 @@ stagecraft_tests(pipeline
           gradient_test.cpp layouts_test.cpp memory_test.cpp mesh_test.cpp rig.cpp step_test.cpp
           trainer_test.cpp
   LIBRARIES stagecraft_runtime stagecraft_reference_model stagecraft_program_checks
+          gradient_test.cpp layouts_test.cpp memory_test.cpp rig.cpp step_test.cpp trainer_test.cpp
+          watchdog_test.cpp
+  LIBRARIES stagecraft_runtime stagecraft_reference_model stagecraft_random_table
             stagecraft_test_support
   ON_DEVICES RANKS 4)
