@@ -39,8 +39,6 @@ set_source_files_properties(flags/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(stagecraft_main OBJECT main.cpp)
 target_link_libraries(stagecraft_main PUBLIC stagecraft_launch PRIVATE nlohmann_json::nlohmann_json)
-set_source_files_properties(main.cpp commands/bench/environment.cpp PROPERTIES
-target_link_libraries(stagecraft_main PUBLIC stagecraft_launch)
 set_source_files_properties(main.cpp PROPERTIES
                             COMPILE_DEFINITIONS STAGECRAFT_VERSION="${PROJECT_VERSION}")
 

@@ -36,7 +36,6 @@ stagecraft_library(runtime
   data/token_writer.cpp
   data/tokenize.cpp
   data/watched_file.cpp
-  description/config_file.cpp
   description/model_choice.cpp
   description/presets.cpp
   description/run_description.cpp
