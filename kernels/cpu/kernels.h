@@ -25,6 +25,8 @@ inline float* row_of(const Tensor& tensor, std::int64_t row) {
 // has no general definition, so an op without a kernel is a link error.
 template <typename Op>
 void run(const Op& op, const Context& context);
+template <>
+void run(const ColumnSums& op, const Context& context);  // attention runs it too
 
 // The floats of scratch space that each thread needs for an op. Linear ops need
 // product_scratch_floats(), and the other ops that are not listed here need none.
