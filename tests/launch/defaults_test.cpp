@@ -4,6 +4,7 @@
 #include <map>
 
 #include "launch/flags/model_flags.h"
+#include "runtime/description/run_description.h"
 #include "tests/launch/train_fixture.h"
 
 namespace stagecraft::test {
@@ -16,7 +17,7 @@ BatchSize default_batch(const Words& words, DeviceKind device) {
   Flags flags("train", "");
   model.declare(flags);
   flags.parse(words);
-  return choose_batch(model.resolve().batch_on(device));
+  return choose_batch({.model = model.resolve()}, device);
 }
 
 TEST(DefaultBatch, EachPresetHasTheDocumentedOne) {
@@ -156,6 +157,8 @@ TEST_F(Defaults, AnIdlePipelineIsToldHowManyMicrobatchesItNeeds) {
   const Outcome busy = train(4, flags + Words{std::to_string(enough)});
   EXPECT_EQ(busy.exit_code, 0);
   EXPECT_THAT(busy.out, Not(HasSubstr("is idle for")));
+  EXPECT_THAT(train(2, {"--data", "synthetic", "--dry-run", "--global-batch", "1"}).out,
+              testing::AllOf(HasSubstr("with 1 microbatch,"), HasSubstr("raise --global-batch")));
 }
 
 // Version 0.1.0 wrote this checkpoint on six ranks, where its default was 12 microbatches. It must
