@@ -10,17 +10,22 @@ if [[ $preset != asan && $preset != tsan ]]; then
   echo "sanitize.sh: '$preset' is not a sanitizer; usage: $0 asan|tsan [CMAKE_OPTION...]" >&2
   exit 2
 fi
-suites=(cpu comm runtime pipeline)
 
 cmake --preset "$preset" "${@:2}"
-cmake --build --preset "$preset" --parallel "$(nproc)" --target "${suites[@]/%/-tests}"
+cmake --build --preset "$preset" --parallel "$(nproc)" --target {cpu,runtime,comm,pipeline}-tests
 
 # These take most of the time when instrumented, and use threads only as the other tests do.
 slow=('*/Gradients.*' '*/Layouts.RandomTables*' '*/Layouts.EverySchedule*' '*/Auto.IsNeverSlower*'
   'Data.ReadsPastFour*')
 GTEST_FILTER=-$(IFS=: && echo "${slow[*]}")
 export GTEST_FILTER
+export LSAN_OPTIONS="print_suppressions=0:suppressions='$PWD/tests/support/lsan-suppressions.txt'"
 export UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS="halt_on_error=1:suppressions='$PWD/tests/support/tsan-suppressions.txt'"
-ctest --test-dir "build-$preset" --tests-regex "^($(IFS='|' && echo "${suites[*]}"))\$" \
-  --output-on-failure --no-tests=error
+
+run_suites() { ctest --test-dir "build-$preset" -R "^($1)\$" --output-on-failure --no-tests=error; }
+run_suites 'cpu|runtime'
+# Only the slow unwinder can tell Open MPI's leaks from ours, and it makes a suite that allocates
+# much ten times slower. So of the two suites that run under MPI, one is checked for leaks.
+ASAN_OPTIONS=fast_unwind_on_malloc=0 run_suites comm
+ASAN_OPTIONS=detect_leaks=0 run_suites pipeline

@@ -22,9 +22,13 @@ std::atomic<std::int64_t> heap_allocations = 0;
 
 }  // namespace
 
-void* operator new(std::size_t bytes) {
+// Both forms are replaced, since AddressSanitizer would otherwise supply its own nothrow form.
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   heap_allocations.fetch_add(1, std::memory_order_relaxed);
-  if (void* data = std::malloc(bytes == 0 ? 1 : bytes)) return data;
+  return std::malloc(bytes == 0 ? 1 : bytes);
+}
+void* operator new(std::size_t bytes) {
+  if (void* data = operator new(bytes, std::nothrow)) return data;
   throw std::bad_alloc();
 }
 void operator delete(void* data) noexcept { std::free(data); }
