@@ -38,10 +38,10 @@ class Checkpoints : public PipelineTest {
     Run run;
     const bool member = world().rank() < layout.mesh.ranks();
     ProcessGroup group = world().split(member ? 1 : 0);
-    if (!member) return run;
     request_.mesh.replicas = layout.mesh.data;
     request_.batch.microbatches = layout.microbatches;
     request_.schedule.name = layout.schedule;
+    if (!member) return run;
     const PreparedRun job(group, *compute_, request_, Measure::no);
     const RunFolder folder(group, shared_ / name);
     const RunFolder::Resumption from = folder.resume(group, job);
