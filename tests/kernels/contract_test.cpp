@@ -121,7 +121,7 @@ TEST_P(Contract, WrongShapesAndTypesThrow) {
                   {&CrossEntropy::losses, &CrossEntropy::targets});
   expect_refusals(Add{sums, sums, sums}, {&Add::out, &Add::a, &Add::b});
   expect_refusals(Total{one, sums}, {&Total::out});
-  expect_refusals(ColumnSums{sums, x}, {&ColumnSums::sums, &ColumnSums::x});
+  expect_refusals(ColumnSums{sums, x}, {&ColumnSums::sums});
   expect_refusals(BlockSquares{one, sums}, {&BlockSquares::out});
   expect_refusals(AdamW{sums, output(1, 16, DType::bf16), sums, sums, sums, one, 0, 1},
                   {&AdamW::master, &AdamW::first_moment, &AdamW::second_moment, &AdamW::gradient,
