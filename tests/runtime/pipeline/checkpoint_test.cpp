@@ -28,6 +28,9 @@ class Checkpoints : public PipelineTest {
     request_.data.paths = {own_.write("tokens.bin", llmc_file(tokens))};
   }
 
+  // Rank 0 removes the shared folder, which the others may still be reading.
+  void TearDown() override { world().barrier(); }
+
   struct Run {
     std::vector<double> results;  // each step's loss and norm
     std::vector<std::string> warnings;
