@@ -1,9 +1,9 @@
 #include "runtime/profile/probes.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <functional>
+#include <map>
 #include <numeric>
 
 #include "comm/gather.h"
@@ -136,9 +136,9 @@ void measure_copies(Device& device, DeviceRates& rates) {
 }
 
 // A rank's communicators, and one buffer that it both sends from and receives into.
-struct Network {
-  Network(ProcessGroup& group, Device& device, std::span<const Route> routes,
-          std::int64_t bytes) {
+struct ConnectedRig {
+  ConnectedRig(ProcessGroup& group, Device& device, std::span<const Route> routes,
+               std::int64_t bytes) {
     group.agree([&] { data = rig.emplace(device, Priority::high).random(bytes, DType::fp32); });
     transport = open_transport(group, device, routes);
   }
@@ -148,42 +148,9 @@ struct Network {
   std::unique_ptr<Transport> transport;
 };
 
-// Links are probed in turns. The links of one turn have no rank in common.
-int turn_of(const LinkRates& link) {
-  return link.to == 0 && link.from % 2 == 0 ? 2 : link.from % 2;
-}
-
-// Each link gets a communicator of two ranks, as in training, because NCCL gives a message fewer
-// thread blocks in a larger one. The communicator is numbered by the link's turn.
-std::vector<Route> routes_of(const std::vector<LinkRates>& links, int rank) {
-  std::vector<Route> routes;
-  for (const LinkRates& link : links) {
-    if (link.from != rank && link.to != rank) continue;
-    const int peer = link.from == rank ? link.to : link.from;
-    routes.push_back({.id = turn_of(link),
-                      .ranks = {std::min(rank, peer), std::max(rank, peer)},
-                      .sends_to = {peer},
-                      .receives_from = {peer}});
-  }
-  std::ranges::sort(routes, {}, &Route::id);
-  return routes;
-}
-
-// A rank with no link in this turn still calls `time`, which is collective.
-double one_way_seconds(ProcessGroup& group, Network& network, const LinkRates* link,
-                       std::int64_t bytes) {
-  if (link == nullptr) return network.rig->time(group, [] {});
-  const bool leads = link->from == group.rank();
-  const int peer = leads ? link->to : link->from;
-  const Message send{Message::Direction::send, peer, network.data, bytes};
-  const Message receive{Message::Direction::receive, peer, network.data, bytes};
-  const std::array legs = {leads ? send : receive, leads ? receive : send};
-  const auto round_trip = [&] {
-    for (const Message& leg : legs)
-      network.transport->exchange(turn_of(*link), {&leg, 1}, network.rig->stream());
-  };
-  return network.rig->time(group, round_trip) / 2;
-}
+// Links are probed in turns, and those of one turn have no rank in common. This is the turn of the
+// link from a rank to the next.
+int turn_of(int from, int ranks) { return from == ranks - 1 && from % 2 == 0 ? 2 : from % 2; }
 
 }  // namespace
 
@@ -212,33 +179,52 @@ std::vector<LinkRates> probe_links(ProcessGroup& group, const Compute& compute,
                                    std::int64_t message_bytes, Care care) {
   const int ranks = group.size();
   if (ranks == 1) return {};
-  const std::vector<std::string> hosts = group.all_gather(host_name());
-  std::vector<LinkRates> links;
-  for (int from = 0; from < (ranks == 2 ? 1 : ranks); ++from) {
-    const int to = (from + 1) % ranks;
-    links.push_back({.from = from, .to = to, .same_host = hosts[from] == hosts[to]});
+  const int rank = group.rank();
+  const int next = (rank + 1) % ranks;
+  const int previous = (rank + ranks - 1) % ranks;
+  std::map<int, int> peers = {{turn_of(rank, ranks), next}, {turn_of(previous, ranks), previous}};
+  if (ranks == 2) peers.erase(1);  // the link back is the same link
+
+  // Each link gets a communicator of two ranks, as in training, because NCCL gives a message fewer
+  // thread blocks in a larger one. The communicator is numbered by the link's turn.
+  std::vector<Route> routes;
+  for (const auto& [turn, peer] : peers) {
+    routes.push_back({.id = turn,
+                      .ranks = {std::min(rank, peer), std::max(rank, peer)},
+                      .sends_to = {peer},
+                      .receives_from = {peer}});
   }
+  const std::vector<std::string> hosts = group.all_gather(host_name());
   const std::int64_t large = effort_for(compute.device->info()).transfer_bytes;
-  Network network(group, *compute.device, routes_of(links, group.rank()),
-                  std::max(large, message_bytes));
+  ConnectedRig network(group, *compute.device, routes, std::max(large, message_bytes));
   if (care == Care::brief) network.rig->hurry();
 
   LinkRates own;  // of the link from this rank
-  for (int turn = 0; std::ranges::count(links, turn, turn_of) > 0; ++turn) {
-    const auto found = std::ranges::find_if(links, [&](const LinkRates& link) {
-      return turn_of(link) == turn && (link.from == group.rank() || link.to == group.rank());
-    });
-    const LinkRates* link = found == links.end() ? nullptr : &*found;
-    const auto seconds = [&](auto bytes) { return one_way_seconds(group, network, link, bytes); };
-    LinkRates measured = link != nullptr ? *link : LinkRates{};
-    measured.latency = seconds(kSmallestMessage);
-    measured.bandwidth = static_cast<double>(large) / seconds(large);
-    if (message_bytes > 0) measured.message_seconds = seconds(message_bytes);
-    if (link != nullptr && link->from == group.rank()) own = measured;
+  for (int turn = 0; turn < (ranks == 2 ? 1 : 2 + ranks % 2); ++turn) {
+    const bool leads = turn == turn_of(rank, ranks);
+    // A rank with no link in this turn still calls `time`, which is collective.
+    const auto one_way_seconds = [&](std::int64_t bytes) {
+      std::vector<Message> legs;
+      if (peers.contains(turn)) {
+        legs = {{Message::Direction::send, peers[turn], network.data, bytes},
+                {Message::Direction::receive, peers[turn], network.data, bytes}};
+      }
+      if (!leads) std::ranges::reverse(legs);
+      const auto round_trip = [&] {
+        for (const Message& leg : legs)
+          network.transport->exchange(turn, {&leg, 1}, network.rig->stream());
+      };
+      return network.rig->time(group, round_trip) / 2;
+    };
+    LinkRates link{.from = rank, .to = next, .same_host = hosts[rank] == hosts[next]};
+    link.latency = one_way_seconds(kSmallestMessage);
+    link.bandwidth = static_cast<double>(large) / one_way_seconds(large);
+    if (message_bytes > 0) link.message_seconds = one_way_seconds(message_bytes);
+    if (leads) own = link;
   }
-  std::vector<LinkRates> measured = gather(group, own);
-  measured.resize(links.size());
-  return measured;
+  std::vector<LinkRates> links = gather(group, own);
+  if (ranks == 2) links.pop_back();
+  return links;
 }
 
 std::optional<AllReduceRates> probe_all_reduce(ProcessGroup& group, const Compute& compute) {
@@ -248,7 +234,7 @@ std::optional<AllReduceRates> probe_all_reduce(ProcessGroup& group, const Comput
   const std::int64_t count = bytes / size_of(DType::fp32);
   Route route{.ranks = std::vector<int>(ranks), .summed = count};
   std::iota(route.ranks.begin(), route.ranks.end(), 0);
-  Network network(group, *compute.device, {&route, 1}, bytes);
+  ConnectedRig network(group, *compute.device, {&route, 1}, bytes);
   // Repeated sums grow to infinity, which neither links nor adders are slowed by.
   const Tensor values{network.data, DType::fp32, 1, count};
   const auto sum = [&] { network.transport->sum(0, values, network.rig->stream()); };
