@@ -25,7 +25,6 @@ stagecraft_library(launch
   flags/model_flags.cpp
   flags/output_flags.cpp
   flags/saved_model_flags.cpp
-  progress_bar.cpp
   standard_output.cpp
   subcommands.cpp
   table_output.cpp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "launch/flags/flags.h"
@@ -23,7 +24,7 @@ class Command {
 };
 
 struct Subcommand {
-  const char* name;
+  std::string name;
   const char* summary;
   std::unique_ptr<Command> (*make)();
 };

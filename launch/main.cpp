@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <exception>
 #include <stdexcept>
@@ -11,6 +12,8 @@
 #include "launch/standard_output.h"
 #include "runtime/faults/settings.h"
 #include "runtime/faults/stop_request.h"
+#include "runtime/lists.h"
+#include "runtime/require.h"
 #include "runtime/spelling.h"
 
 namespace stagecraft {
@@ -30,16 +33,6 @@ std::string overview() {
   return text + "\n`stagecraft SUBCOMMAND --help` lists its flags.\n";
 }
 
-const Subcommand& find_subcommand(const std::string& name) {
-  std::vector<std::string> names;
-  for (const Subcommand& entry : subcommands()) {
-    if (name == entry.name) return entry;
-    names.emplace_back(entry.name);
-  }
-  throw std::invalid_argument(fmt::format(
-      "'{}' is not a subcommand; {}`stagecraft --help` lists them", name, suggestion(name, names)));
-}
-
 // Either a command that is ready to run, or text that answers the command line.
 struct Request {
   std::unique_ptr<Flags> flags;
@@ -52,9 +45,12 @@ Request interpret(const std::vector<std::string>& arguments) {
   if (first == "--help" || first == "-h" || first == "help") return {.answer = overview()};
   if (first == "--version") return {.answer = "stagecraft " STAGECRAFT_VERSION "\n"};
 
-  const Subcommand& entry = find_subcommand(first);
-  std::unique_ptr<Command> command = entry.make();
-  auto flags = std::make_unique<Flags>(entry.name, entry.summary);
+  const auto entry = std::ranges::find(subcommands(), first, &Subcommand::name);
+  require(entry != subcommands().end(),
+          "'{}' is not a subcommand; {}`stagecraft --help` lists them", first,
+          suggestion(first, distinct(subcommands(), &Subcommand::name)));
+  std::unique_ptr<Command> command = entry->make();
+  auto flags = std::make_unique<Flags>(entry->name, entry->summary);
   command->declare(*flags);
   if (auto help = flags->parse({arguments.begin() + 1, arguments.end()})) return {.answer = *help};
   return {.flags = std::move(flags), .command = std::move(command)};

@@ -1,5 +1,7 @@
 #include "launch/table_output.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -81,10 +83,7 @@ void TableOutput::print_text(const Rows& more) const {
   const std::vector<double>& peaks = evaluation_.peak_memory;
   const auto fullest = std::ranges::max_element(peaks);
   print_out("peak memory {}, on rank {}", number_text(*fullest), fullest - peaks.begin());
-  if (table_.ranks() <= kMaxRanksListed) {
-    print_out("; by rank:");
-    for (const double peak : peaks) print_out(" {}", number_text(peak));
-  }
+  if (table_.ranks() <= kMaxRanksListed) print_out("; by rank: {:.10g}", fmt::join(peaks, " "));
   print_out("\n");
   if (!path_.empty()) print_out("wrote {}\n", path_);
 }

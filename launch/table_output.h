@@ -29,7 +29,6 @@ class TableOutput {
 
   // Evaluates the table, and writes the --out file if one is named.
   void take(std::string name, Table table, const Costs& costs, std::optional<double> memory_limit);
-  const Evaluation& evaluation() const { return evaluation_; }
 
   // `more` has the command's own JSON fields, or its own rows from `time_row`.
   void print_json(const nlohmann::ordered_json& more) const;

@@ -39,18 +39,13 @@ class CurveCommand final : public Command {
         .add("--strategies", &sweep_.strategies,
              "what to do with the activations: keep them, recompute them, offload them, or both")
         .one_of(curve::strategy_names());
-    flags
-        .add("--microbatch-sizes", &sweep_.microbatch_sizes,
-             "the curve has a point for each; by default --microbatch-size and its halves")
-        .at_least(1);
+    flags.add_count("--microbatch-sizes", &sweep_.microbatch_sizes,
+                    "the curve has a point for each; by default --microbatch-size and its halves");
     flags.add("--schedule", &run_.schedule.name, "a schedule's name, or a CSV table");
-    flags
-        .add("--microbatches", &run_.batch.microbatches,
-             "microbatches in a step; by default the table's, or 8")
-        .at_least(1);
-    flags.add("--steps", &sweep_.steps, "timed steps in each round, after one untimed step")
-        .at_least(1);
-    flags.add("--rounds", &sweep_.rounds, "how many times the strategies take turns").at_least(1);
+    flags.add_count("--microbatches", &run_.batch.microbatches,
+                    "microbatches in a step; by default the table's, or 8");
+    flags.add_count("--steps", &sweep_.steps, "timed steps in each round, after one untimed step");
+    flags.add_count("--rounds", &sweep_.rounds, "how many times the strategies take turns");
     tiers_.declare(flags);
     device_.declare(flags);
     flags.section("Output");

@@ -1,12 +1,11 @@
 #include <fmt/ranges.h>
 
-#include <stdexcept>
-
 #include "launch/command.h"
 #include "launch/flags/saved_model_flags.h"
 #include "launch/standard_output.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/exported_files.h"
+#include "runtime/require.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -21,15 +20,12 @@ class ExportCommand final : public Command {
         .writes(FileKind::exported_model);
     flags.add("--dtype", &dtype_, "the weights' type; checkpoints hold fp32")
         .one_of({"fp32", "bf16"});
-    flags.add("--shard-bytes", &format_.shard_bytes, "bytes of weights in a file, at most")
-        .at_least(1);
+    flags.add_count("--shard-bytes", &format_.shard_bytes, "bytes of weights in a file, at most");
   }
 
   void run(ProcessGroup& /*group*/) override {
     const SavedChoice saved = model_.resolve();
-    if (out_.empty()) {
-      throw std::invalid_argument("--out is missing, and an export needs it; name a new folder");
-    }
+    require(!out_.empty(), "--out is missing, and an export needs it; name a new folder");
     format_.dtype = dtype_ == "bf16" ? DType::bf16 : DType::fp32;
     const Model model(saved.config, {});
     const Assets assets = exported_assets(saved, saved.tokenizer);

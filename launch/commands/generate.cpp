@@ -16,8 +16,9 @@ class GenerateCommand final : public Command {
     model_.declare(flags);
     flags.section("Sample");
     flags.add("--prompt", &request_.prompt, "the text to continue");
-    flags.add("--tokens", &request_.tokens, "stop after this many new tokens, or at end of text")
-        .at_least(1)
+    flags
+        .add_count("--tokens", &request_.tokens,
+                   "stop after this many new tokens, or at end of text")
         .at_most(1 << 24);
     flags.add("--temperature", &request_.sampling.temperature, "0 always takes the likeliest token")
         .at_least(0);
@@ -25,10 +26,8 @@ class GenerateCommand final : public Command {
         .add("--top-k", &request_.sampling.top_k, "draw from this many likeliest tokens; 0 for all")
         .at_least(0);
     flags.add("--seed", &seed_, "the same seed gives the same text");
-    flags
-        .add("--context", &request_.context,
-             "tokens that the model sees; by default as in training")
-        .at_least(1);
+    flags.add_count("--context", &request_.context,
+                    "tokens that the model sees; by default as in training");
     flags.add("--json", &json_, "print one JSON object, with the text and its tokens");
     flags.add("--logits", &logits_path_, "a safetensors file for the logits of each new token")
         .writes(FileKind::logits);

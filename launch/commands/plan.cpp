@@ -6,7 +6,6 @@
 #include <csignal>
 #include <ctime>
 #include <nlohmann/json.hpp>
-#include <stdexcept>
 
 #include "launch/command.h"
 #include "launch/flags/cost_flags.h"
@@ -16,6 +15,7 @@
 #include "launch/text_table.h"
 #include "runtime/output/output_file.h"
 #include "runtime/planning/offline/frontier.h"
+#include "runtime/require.h"
 #include "scheduler/planner/milp.h"
 
 namespace stagecraft {
@@ -61,18 +61,14 @@ class PlanCommand final : public Command {
   void declare(Flags& flags) override {
     flags.section("Size");
     flags
-        .add("--ranks", &request_.ranks,
-             fmt::format("ranks in the pipeline; by default the profile's, or {}", kUsualRanks))
-        .at_least(1)
+        .add_count(
+            "--ranks", &request_.ranks,
+            fmt::format("ranks in the pipeline; by default the profile's, or {}", kUsualRanks))
         .at_most(kMaxRanks);
-    flags
-        .add("--microbatches", &request_.microbatches,
-             "by default 2 for each rank, or with a model as in `train`")
-        .at_least(1);
-    flags
-        .add("--chunks", &request_.chunks,
-             "stages on each rank; by default 1 for linear, and otherwise 2")
-        .at_least(1);
+    flags.add_count("--microbatches", &request_.microbatches,
+                    "by default 2 for each rank, or with a model as in `train`");
+    flags.add_count("--chunks", &request_.chunks,
+                    "stages on each rank; by default 1 for linear, and otherwise 2");
     flags
         .add("--placement", &request_.placement,
              "how the stages lie on the ranks; auto tries each way that --chunks allows")
@@ -81,7 +77,7 @@ class PlanCommand final : public Command {
         .add("--objective", &request_.objective,
              "what to shorten: the whole step, or the longest rank's part of it")
         .one_of({"makespan", "span"});
-    costs_.declare(flags);
+    declare_cost_flags(flags, request_.costs);
     flags
         .add(
             "--memory-limit", &request_.memory_limits,
@@ -131,8 +127,17 @@ class PlanCommand final : public Command {
   }
 
   void run(ProcessGroup& /*group*/) override {
-    const offline::ProblemBuilder builder(resolve());
-    effort_.stop = &interrupted;
+    if (model_.given() || source_.given()) {
+      require(request_.costs == ListedCosts{.ranks_per_channel = request_.costs.ranks_per_channel},
+              "there are both a model and --time, --latency, --memory or --offload-time, but the "
+              "costs have one source; leave one out");
+      request_.run = {.model = model_.resolve()};
+      request_.source = source_.resolve();
+    }
+    require(request_.run || !request_.offload_bandwidth,
+            "--offload-bandwidth needs a model; give one, or --offload-time");
+    const offline::ProblemBuilder builder(request_);
+    effort_.options.budget.stop = &interrupted;
     effort_.options.seed = seed_;
     if (solver_ != "auto")
       effort_.options.solver = solver_ == "milp" ? planner::Solver::Milp : planner::Solver::Search;
@@ -150,7 +155,7 @@ class PlanCommand final : public Command {
     const offline::BestPlan best = plan_best(problems, effort_, kProgramStart);
     const planner::Problem& problem = best.placed.problem;
     if (!mps_path_.empty()) write_output(mps_path_, planner::mps_of(problem, best.result.value));
-    for (const std::string& notice : best.result.notices) fmt::print(stderr, "note: {}\n", notice);
+    print_to_stderr("note", best.result.notices);
     const double limit = std::ranges::max(problem.limits);
     output_.take("plan", best.result.table, problem.costs,
                  request_.memory_limits.empty() ? std::nullopt : std::optional(limit));
@@ -158,34 +163,13 @@ class PlanCommand final : public Command {
   }
 
  private:
-  offline::PlanRequest resolve() const {
-    offline::PlanRequest request = request_;
-    request.costs = costs_;
-    if (!model_.given() && !source_.given()) {
-      if (!request.offload_bandwidth) return request;
-      throw std::invalid_argument("--offload-bandwidth needs a model; give one, or --offload-time");
-    }
-    if (request.costs != ListedCosts{.ranks_per_channel = costs_.ranks_per_channel}) {
-      throw std::invalid_argument(
-          "there are both a model and --time, --latency, --memory or --offload-time, but the "
-          "costs have one source; leave one out");
-    }
-    request.run = {.model = model_.resolve()};
-    request.source = source_.resolve();
-    return request;
-  }
-
   void draw_frontier(const offline::ProblemBuilder& builder) const {
-    if (frontier_path_.empty()) {
-      throw std::invalid_argument(
-          "--frontier-limits is given without --frontier; name an .svg file with that");
-    }
-    if (!(start_path_ + mps_path_ + solution_path_ + output_.path()).empty() ||
-        !request_.memory_limits.empty()) {
-      throw std::invalid_argument(
-          "--frontier makes many plans, but --memory-limit, --out, --start, --mps and --solution "
-          "are for one; leave those out, and give limits with --frontier-limits");
-    }
+    require(!frontier_path_.empty(),
+            "--frontier-limits is given without --frontier; name an .svg file with that");
+    require((start_path_ + mps_path_ + solution_path_ + output_.path()).empty() &&
+                request_.memory_limits.empty(),
+            "--frontier makes many plans, but --memory-limit, --out, --start, --mps and --solution "
+            "are for one; leave those out, and give limits with --frontier-limits");
     std::signal(SIGINT, note_interrupt);
     const offline::Frontier frontier = trace_frontier(builder, effort_, frontier_limits_);
     print_out("{}\n", output_.is_json() ? json_text(json_of(frontier, builder))
@@ -233,7 +217,6 @@ class PlanCommand final : public Command {
   }
 
   offline::PlanRequest request_;
-  CostFlags costs_;
   ModelFlags model_;
   CostSourceFlags source_;
   offline::Effort effort_;

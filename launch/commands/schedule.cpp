@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <stdexcept>
 #include <utility>
 
 #include "launch/command.h"
@@ -8,6 +7,7 @@
 #include "launch/standard_output.h"
 #include "launch/table_output.h"
 #include "launch/text_table.h"
+#include "runtime/require.h"
 #include "scheduler/files/size_flags.h"
 #include "scheduler/formulas.h"
 #include "scheduler/schedules.h"
@@ -17,18 +17,15 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kUsualRanks = 4;
-
 class ScheduleCommand : public Command {
  public:
   void declare(Flags& flags) override {
     flags.add("schedule", &name_, "a schedule's name or a CSV table; with none, lists the names");
     flags.section("Size (a table file has its own)");
-    flags.add("--ranks", &ranks_, fmt::format("by default {}", kUsualRanks)).at_least(1);
-    flags.add("--microbatches", &microbatches_, "by default 2 for each rank").at_least(1);
-    flags.add("--chunks", &chunks_, "stages on each rank, if the schedule allows a choice")
-        .at_least(1);
-    costs_.declare(flags);
+    flags.add_count("--ranks", &ranks_, fmt::format("by default {}", kUsualRanks));
+    flags.add_count("--microbatches", &microbatches_, "by default 2 for each rank");
+    flags.add_count("--chunks", &chunks_, "stages on each rank, if the schedule allows a choice");
+    declare_cost_flags(flags, costs_);
     flags.add("--memory-limit", &memory_limit_, "per rank, in the unit of --memory").at_least(0);
     output_.declare(flags);
   }
@@ -45,19 +42,15 @@ class ScheduleCommand : public Command {
       return output_.print_json(
           {{"bubble_by_formula", formula ? Json(formula->bubble()) : Json()}});
     }
-    TableOutput::Rows rows;
-    if (formula) {
-      rows.push_back({fmt::format("span by formula, idle = {}", formula->idle_expression),
-                      number_text(formula->span()), percent_text(formula->bubble())});
-    }
-    output_.print_text(rows);
+    if (!formula) return output_.print_text({});
+    output_.print_text({{fmt::format("span by formula, idle = {}", formula->idle_expression),
+                         number_text(formula->span()), percent_text(formula->bubble())}});
   }
 
  private:
   void list_schedules() const {
-    if (!output_.path().empty()) {
-      throw std::invalid_argument("--out needs a schedule; `stagecraft schedule` lists the names");
-    }
+    require(output_.path().empty(),
+            "--out needs a schedule; `stagecraft schedule` lists the names");
     Json summaries;
     TableOutput::Rows rows = {{"schedule", "what it is"}};
     for (const std::string& name : schedule_names()) {
@@ -93,7 +86,7 @@ class ScheduleCommand : public Command {
   std::optional<int> ranks_;
   std::optional<int> microbatches_;
   std::optional<int> chunks_;
-  CostFlags costs_;
+  ListedCosts costs_;
   std::optional<double> memory_limit_;
   TableOutput output_;
 };

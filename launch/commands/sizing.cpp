@@ -22,12 +22,10 @@ class SizingCommand final : public Command {
   void declare(Flags& flags) override {
     model_.declare(flags);
     flags.section("Run");
-    flags.add("--ranks", &ranks_, "GPUs in the pipeline").at_least(1);
+    flags.add_count("--ranks", &ranks_, "GPUs in the pipeline");
     flags.add("--schedule", &run_.schedule.name, "a schedule's name, or a CSV table");
-    flags
-        .add("--microbatches", &run_.batch.microbatches,
-             "microbatches in a step; by default as in `train`")
-        .at_least(1);
+    flags.add_count("--microbatches", &run_.batch.microbatches,
+                    "microbatches in a step; by default as in `train`");
     recompute_.declare(flags);
     flags.section("Cluster");
     flags.add("--hardware", &hardware_, "a hardware preset or file, as in `compare`");
@@ -55,39 +53,36 @@ class SizingCommand final : public Command {
                           hardware.bf16_flops * hardware.flop_efficiency, host_rate);
     const DriveLife life = drive_life(endurance, bytes, step);
     if (json_) {
-      const nlohmann::ordered_json json = {{"simulated", true},
-                                           {"step_seconds", step},
-                                           {"saved_bytes", bytes},
-                                           {"needed_bytes_per_second", needed_rate(bytes, step)},
-                                           {"k_host", offload_ratio(bytes, host_rate, step)},
-                                           {"k_ssd", offload_ratio(bytes, ssd_rate, step)},
-                                           {"k_by_formula", formula},
-                                           {"rated_life_seconds", life.rated},
-                                           {"ssdtrain_life_seconds", life.relaxed}};
-      return print_out("{}\n", json.dump());
+      return print_json_line({{"simulated", true},
+                              {"step_seconds", step},
+                              {"saved_bytes", bytes},
+                              {"needed_bytes_per_second", needed_rate(bytes, step)},
+                              {"k_host", offload_ratio(bytes, host_rate, step)},
+                              {"k_ssd", offload_ratio(bytes, ssd_rate, step)},
+                              {"k_by_formula", formula},
+                              {"rated_life_seconds", life.rated},
+                              {"ssdtrain_life_seconds", life.relaxed}});
     }
     const auto ratio = [&](double rate) {
       const double k = offload_ratio(bytes, rate, step);
       return fmt::format("{:.2f} at {:.3g} GB/s, which can hide {:.0f}%", k, rate / 1e9,
                          100 / std::max(k, 1.0));
     };
+    const std::vector<std::vector<std::string>> rows = {
+        {"step", fmt::format("{} microbatches x {} samples x {}", load.batch.microbatches,
+                             load.batch.microbatch.samples, choice.seq)},
+        {"saved", fmt::format("{} in a step of {}", format_bytes(bytes), format_seconds(step))},
+        {"bandwidth needed", fmt::format("{:.3g} GB/s", needed_rate(bytes, step) / 1e9)},
+        {"k, host memory", ratio(host_rate)},
+        {"k, SSDs", ratio(ssd_rate)},
+        {"k, PipeOffload's formula",
+         fmt::format("{:.2f}, for host memory and selective recomputation", formula)},
+        {"SSD life, as rated", format_lifespan(life.rated)},
+        {"SSD life, after SSDTrain", format_lifespan(life.relaxed)}};
     print_out(
         "To offload all activations of {} under {} on {} x {}, as simulated, for the busiest "
         "GPU:\n{}",
-        choice.name, run_.schedule.name, ranks_, hardware.name,
-        text_table(
-            {{"step", fmt::format("{} microbatches x {} samples x {}", load.batch.microbatches,
-                                  load.batch.microbatch.samples, choice.seq)},
-             {"saved",
-              fmt::format("{} in a step of {}", format_bytes(bytes), format_seconds(step))},
-             {"bandwidth needed", fmt::format("{:.3g} GB/s", needed_rate(bytes, step) / 1e9)},
-             {"k, host memory", ratio(host_rate)},
-             {"k, SSDs", ratio(ssd_rate)},
-             {"k, PipeOffload's formula",
-              fmt::format("{:.2f}, for host memory and selective recomputation", formula)},
-             {"SSD life, as rated", format_lifespan(life.rated)},
-             {"SSD life, after SSDTrain", format_lifespan(life.relaxed)}},
-            2));
+        choice.name, run_.schedule.name, ranks_, hardware.name, text_table(rows, 2));
   }
 
  private:

@@ -1,7 +1,6 @@
 #include "runtime/data/tokenize.h"
 
 #include <nlohmann/json.hpp>
-#include <stdexcept>
 
 #include "launch/command.h"
 #include "launch/flags/output_flags.h"
@@ -9,6 +8,7 @@
 #include "launch/standard_output.h"
 #include "runtime/data/token_formats.h"
 #include "runtime/placement/cores.h"
+#include "runtime/require.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -23,9 +23,8 @@ class TokenizeCommand final : public Command {
               "a tokenizer.json, or a folder that has one or has vocab.json and merges.txt");
     flags.add("--out", &request_.out, "the llm.c token file to write").writes(FileKind::tokens);
     flags
-        .add("--shard-tokens", &request_.shard_tokens,
-             "write NAME_000000.bin and so on, with this many tokens in each")
-        .at_least(1)
+        .add_count("--shard-tokens", &request_.shard_tokens,
+                   "write NAME_000000.bin and so on, with this many tokens in each")
         .at_most(kMostLlmcTokens);
     flags.add("--format", &format_, "the input files' format; `auto` goes by their names")
         .one_of({"auto", "text", "jsonl"});
@@ -34,15 +33,16 @@ class TokenizeCommand final : public Command {
     flags.add("--separator", &separator_,
               "the token to put after every document, or `none`; by default the end-of-text token, "
               "after JSONL records only");
-    flags.add("--threads", &threads_, "by default one for each core").at_least(1).at_most(1024);
+    flags.add_count("--threads", &threads_, "by default one for each core").at_most(1024);
     flags.add("--json", &json_, "print one JSON object at the end");
   }
 
   void run(ProcessGroup& /*group*/) override {
     TextOptions& text = request_.text;
-    require_flag(!request_.files.empty(), "TEXT", "give text or JSONL files after the flags");
-    require_flag(!text.tokenizer.empty(), "--tokenizer", "give a Hugging Face model's folder");
-    require_flag(!request_.out.empty(), "--out", "name a token file to write, such as tokens.bin");
+    require(!request_.files.empty(), "TEXT is missing; give text or JSONL files after the flags");
+    require(!text.tokenizer.empty(), "--tokenizer is missing; give a Hugging Face model's folder");
+    require(!request_.out.empty(),
+            "--out is missing; name a token file to write, such as tokens.bin");
     if (format_ != "auto") text.records = format_ == "jsonl";
     if (!separator_.empty()) text.separator = separator_ == "none" ? "" : separator_;
     text.threads = threads_.value_or(static_cast<int>(own_cores().size()));
@@ -74,10 +74,6 @@ class TokenizeCommand final : public Command {
   }
 
  private:
-  static void require_flag(bool is_given, const char* name, const char* remedy) {
-    if (!is_given) throw std::invalid_argument(fmt::format("{} is missing; {}", name, remedy));
-  }
-
   const Flags* flags_ = nullptr;
   TokenizeRequest request_;
   std::string format_ = "auto";

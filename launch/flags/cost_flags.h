@@ -2,37 +2,33 @@
 
 #include <fmt/ranges.h>
 
-#include <stdexcept>
 #include <string>
 
 #include "launch/flags/flags.h"
 #include "runtime/planning/machine.h"
+#include "runtime/require.h"
 #include "scheduler/listed_costs.h"
 
 namespace stagecraft {
 
 // The flags that give the stages' costs as numbers, for `schedule` and `plan`.
-struct CostFlags : ListedCosts {
-  void declare(Flags& flags) {
-    flags.section("Costs of one microbatch on a stage (one set for all stages, or a set for each)");
-    flags
-        .add("--time", &times,
-             "F,B,W: the times of the forward, input gradient and weight gradient")
-        .at_least(0);
-    flags.add("--latency", &latency, "the time of a hop between ranks, in the unit of --time")
-        .at_least(0);
-    flags
-        .add("--memory", &memory,
-             "X,Y: X is held from F to the end of B, and Y from then to the end of W")
-        .at_least(0);
-    flags.add("--offload-time", &offload_times, "the time to offload or to reload all of X")
-        .at_least(0);
-    flags
-        .add("--ranks-per-channel", &ranks_per_channel,
-             "how many neighbouring ranks share an offload channel")
-        .at_least(1);
-  }
-};
+inline void declare_cost_flags(Flags& flags, ListedCosts& costs) {
+  flags.section("Costs of one microbatch on a stage (one set for all stages, or a set for each)");
+  flags
+      .add("--time", &costs.times,
+           "F,B,W: the times of the forward, input gradient and weight gradient")
+      .at_least(0);
+  flags.add("--latency", &costs.latency, "the time of a hop between ranks, in the unit of --time")
+      .at_least(0);
+  flags
+      .add("--memory", &costs.memory,
+           "X,Y: X is held from F to the end of B, and Y from then to the end of W")
+      .at_least(0);
+  flags.add("--offload-time", &costs.offload_times, "the time to offload or to reload all of X")
+      .at_least(0);
+  flags.add_count("--ranks-per-channel", &costs.ranks_per_channel,
+                  "how many neighbouring ranks share an offload channel");
+}
 
 // The flags that say where a model's times come from, for `compare` and `plan`.
 class CostSourceFlags {
@@ -50,10 +46,11 @@ class CostSourceFlags {
   // Reads the file, if there is one. Throws std::invalid_argument.
   CostSource resolve() const {
     if (profile_path_.empty()) return find_hardware(hardware_.empty() ? "h100" : hardware_);
-    if (hardware_.empty()) return ProfileFile(profile_path_);
-    throw std::invalid_argument(fmt::format(
+    require(
+        hardware_.empty(),
         "--hardware is '{}' and --profile is '{}', but the costs have one source; leave one out",
-        hardware_, profile_path_));
+        hardware_, profile_path_);
+    return ProfileFile(profile_path_);
   }
 
  private:

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "comm/gather.h"
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
 #include "runtime/measure/timed_steps.h"
 #include "scheduler/timing/statistics.h"
 
@@ -26,13 +26,6 @@ const std::vector<Strategy> kStrategies = {{"keep"},
                                            {"selective-host", Recompute::selective, {Tier::host}},
                                            {"selective-ssd", Recompute::selective, {Tier::ssd}}};
 
-std::vector<int> halves_up_to(int size) {
-  constexpr std::size_t kPoints = 4;
-  std::vector<int> sizes;
-  for (; size > 0 && sizes.size() < kPoints; size /= 2) sizes.insert(sizes.begin(), size);
-  return sizes;
-}
-
 // Adds a round of steps to the point's `seconds`, and updates its figures.
 void time_round(ProcessGroup& group, const PreparedRun& run, int steps, Point& point,
                 std::vector<double>& seconds) {
@@ -52,9 +45,12 @@ std::vector<std::string> strategy_names() { return distinct(kStrategies, &Strate
 std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescription description,
                            const Sweep& sweep) {
   std::vector<int> sizes = sweep.microbatch_sizes;
-  if (sizes.empty())
-    sizes = halves_up_to(description.model.microbatch_size_on(compute.device->info().kind));
-  description.optimizer = kEndlessTraining;
+  if (sizes.empty()) {
+    const auto own =
+        static_cast<int>(description.model.microbatch_size_on(compute.device->info().kind));
+    sizes = {own / 8, own / 4, own / 2, own};
+    std::erase(sizes, 0);
+  }
   std::vector<Point> points;
   for (const int size : sizes) {
     const std::size_t first = points.size();
@@ -70,7 +66,7 @@ std::vector<Point> measure(ProcessGroup& group, const Compute& compute, RunDescr
         description.memory.recompute = strategy.recompute;
         description.memory.tiers = strategy.tiers;
         try {
-          const PreparedRun run(group, compute, description, costs);
+          const PreparedRun run(group, compute, timed_run(description), costs);
           costs = run.timings();  // so that all strategies split the model alike
           time_round(group, run, sweep.steps, point, seconds[index]);
         } catch (const AgreedFailure& failure) {
@@ -103,9 +99,8 @@ std::string svg_of(const std::vector<Point>& points, const std::string& title) {
                     .y = {.label = "model GFLOP/s a rank", .from_zero = true}};
   for (const Point& point : points) {
     Plot::Series& series = find_or_add(panel.series, &Plot::Series::name, {point.strategy});
-    if (!point.failure.empty()) continue;
-    series.x.push_back(point.activation_bytes / kMiB);
-    series.y.push_back(point.flops_per_second / 1e9);
+    if (point.failure.empty())
+      series.points.push_back({point.activation_bytes / kMiB, point.flops_per_second / 1e9});
   }
   return plot_svg({.title = title, .panels = {panel}});
 }

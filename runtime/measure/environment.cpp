@@ -6,7 +6,7 @@
 #include <ctime>
 #include <thread>
 
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
 #include "runtime/placement/cores.h"
 #include "runtime/profile/hardware.h"
 

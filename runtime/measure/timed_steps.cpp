@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "comm/gather.h"
 #include "runtime/profile/layer_profiler.h"
@@ -14,47 +15,33 @@ namespace {
 constexpr double kFewestSteps = 3;
 constexpr double kMostSteps = 1000;
 
-// Fills an arena with a mark, and later counts how much of the mark has been overwritten. The mark
-// is a NaN in every dtype, so a sound step never writes it.
-class Watermark {
- public:
-  Watermark(KernelContext& kernels, const Slab& arena)
-      : stream_(kernels.stream()),
-        arena_(arena),
-        window_(kernels.device().allocate(kWindowBytes, Memory::pinned_host)) {
-    std::fill_n(window_.get(), kWindowBytes, kMark);
-    for (std::int64_t at = 0; at < arena.bytes(); at += kWindowBytes) {
-      stream_.copy(arena.data() + at, window_.get(), bytes_at(at), Copy::host_to_device);
-    }
-    stream_.synchronize();
+// An arena is filled with this mark, to find out later how much of it the steps have written. The
+// mark is a NaN in every dtype, so a sound step never writes it.
+constexpr std::byte kMark{0xff};
+constexpr std::int64_t kWindowBytes = 4 << 20;  // the most that is copied at once
+
+void mark(Stream& stream, const Slab& arena) {
+  const std::vector<std::byte> marks(kWindowBytes, kMark);
+  for (std::int64_t at = 0; at < arena.bytes(); at += kWindowBytes) {
+    const std::int64_t bytes = std::min(kWindowBytes, arena.bytes() - at);
+    stream.copy(arena.data() + at, marks.data(), bytes, Copy::host_to_device);
   }
+  stream.synchronize();
+}
 
-  // Counts in units of the alignment, to which the arena's slots are rounded too.
-  std::int64_t written_bytes() const {
-    std::int64_t written = 0;
-    for (std::int64_t at = 0; at < arena_.bytes(); at += kWindowBytes) {
-      stream_.copy(window_.get(), arena_.data() + at, bytes_at(at), Copy::device_to_host);
-      stream_.synchronize();
-      for (std::int64_t unit = 0; unit < bytes_at(at); unit += kAlignment) {
-        const std::byte* first = window_.get() + unit;
-        if (std::count(first, first + kAlignment, kMark) < kAlignment) written += kAlignment;
-      }
-    }
-    return written;
+// Counts in units of the alignment, to which the arena's slots are rounded too.
+std::int64_t written_bytes(Stream& stream, const Slab& arena) {
+  std::vector<std::byte> window(kWindowBytes);
+  std::int64_t written = 0;
+  for (std::int64_t at = 0; at < arena.bytes(); at += kWindowBytes) {
+    const std::int64_t bytes = std::min(kWindowBytes, arena.bytes() - at);
+    stream.copy(window.data(), arena.data() + at, bytes, Copy::device_to_host);
+    stream.synchronize();
+    for (const std::byte* unit = window.data(); unit < window.data() + bytes; unit += kAlignment)
+      if (std::count(unit, unit + kAlignment, kMark) < kAlignment) written += kAlignment;
   }
-
- private:
-  static constexpr std::int64_t kWindowBytes = 4 << 20;
-  static constexpr std::byte kMark{0xff};
-
-  std::int64_t bytes_at(std::int64_t at) const {
-    return std::min(kWindowBytes, arena_.bytes() - at);
-  }
-
-  Stream& stream_;
-  const Slab& arena_;
-  Buffer window_;
-};
+  return written;
+}
 
 // A step that skips its update is quicker than a real one, and so must not be timed.
 StepRecord take_step(Trainer& trainer) {
@@ -66,13 +53,22 @@ StepRecord take_step(Trainer& trainer) {
 
 }  // namespace
 
+RunDescription timed_run(RunDescription description) {
+  const ModelChoice& model = description.model;
+  description.model = {
+      .config = model.config, .seq = model.seq, .microbatch_size = model.microbatch_size};
+  description.optimizer = {.steps = std::numeric_limits<std::int64_t>::max(),
+                           .learning_rate = {.peak = 1e-4, .floor = 1e-4}};
+  return description;
+}
+
 TimedSteps time_steps(ProcessGroup& group, const PreparedRun& run, const TimingOptions& options) {
   const Plan& plan = run.layout().plan;
   Trainer trainer(group, run);
   TimedSteps timed;
 
-  std::optional<Watermark> watermark;
-  if (options.measures_activations) watermark.emplace(run.kernels(), trainer.runner().arena());
+  Stream& stream = run.kernels().stream();
+  if (options.measures_activations) mark(stream, trainer.runner().arena());
   double latest = 0;  // the slowest rank's time, so that all ranks take the same number of steps
   double spent = 0;
   do {
@@ -81,7 +77,8 @@ TimedSteps time_steps(ProcessGroup& group, const PreparedRun& run, const TimingO
     ++timed.warmup_steps;
   } while (options.warmup_steps ? timed.warmup_steps < *options.warmup_steps
                                 : spent < options.seconds / 4);
-  if (watermark) timed.activation_bytes = gather(group, watermark->written_bytes());
+  if (options.measures_activations)
+    timed.activation_bytes = gather(group, written_bytes(stream, trainer.runner().arena()));
 
   std::optional<LayerProfiler> profiler;
   if (options.profiles_layers) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <vector>
 
@@ -11,11 +10,9 @@
 // The one loop that times training steps, for `bench`, `compare --measure` and `curve`.
 namespace stagecraft {
 
-// The optimizer of a run that is timed. It has no last step, so every step loads the next batch, as
-// in a long run.
-inline const OptimizerDescription kEndlessTraining = {
-    .steps = std::numeric_limits<std::int64_t>::max(),
-    .learning_rate = {.peak = 1e-4, .floor = 1e-4}};
+// The run as it is timed. Its model is only a shape, with random weights, even if it came from a
+// folder. It has no last step, so every step loads the next batch, as in a long run.
+RunDescription timed_run(RunDescription description);
 
 struct TimingOptions {
   std::optional<int> steps;         // by default, as many as fill `seconds`, and at least three
@@ -38,7 +35,7 @@ struct TimedSteps {
   std::optional<Timings> timings;
 };
 
-// Trains a run whose optimizer is kEndlessTraining. All ranks call this together. Throws
+// Trains a run that `timed_run` describes. All ranks call this together. Throws
 // AgreedFailure if the run does not fit in memory, or if a gradient is not finite.
 TimedSteps time_steps(ProcessGroup& group, const PreparedRun& run, const TimingOptions& options);
 

@@ -1,14 +1,14 @@
 #include "runtime/profile/hardware.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
+#include <map>
 #include <stdexcept>
 
 #include "comm/transport.h"
+#include "runtime/lists.h"
 
 namespace stagecraft {
 namespace {
@@ -16,19 +16,17 @@ namespace {
 // The dense bf16 FLOP/s of each card, by the name that CUDA gives it. These are NVIDIA's figures,
 // as llm.c (llmc/mfu.h) and torchtitan (tools/utils.py) quote them. NVIDIA's data sheets lead with
 // twice as much, which holds only for 2:4 sparse weights.
-constexpr auto kDensePeaks = std::to_array<std::pair<std::string_view, double>>({
-    {"NVIDIA A100-SXM4-40GB", 312e12},
-    {"NVIDIA A100-SXM4-80GB", 312e12},
-    {"NVIDIA A100-PCIE-40GB", 312e12},
-    {"NVIDIA A100 80GB PCIe", 312e12},
-    {"NVIDIA RTX A6000", 154.85e12},
-    {"NVIDIA L40S", 362e12},
-    {"NVIDIA H100 80GB HBM3", 989.4e12},  // SXM
-    {"NVIDIA H100 NVL", 835e12},
-    {"NVIDIA H100 PCIe", 756e12},
-    {"NVIDIA H200", 989.4e12},  // SXM
-    {"NVIDIA B200", 2250e12},
-});
+const std::map<std::string_view, double> kDensePeaks = {{"NVIDIA A100-SXM4-40GB", 312e12},
+                                                        {"NVIDIA A100-SXM4-80GB", 312e12},
+                                                        {"NVIDIA A100-PCIE-40GB", 312e12},
+                                                        {"NVIDIA A100 80GB PCIe", 312e12},
+                                                        {"NVIDIA RTX A6000", 154.85e12},
+                                                        {"NVIDIA L40S", 362e12},
+                                                        {"NVIDIA H100 80GB HBM3", 989.4e12},  // SXM
+                                                        {"NVIDIA H100 NVL", 835e12},
+                                                        {"NVIDIA H100 PCIe", 756e12},
+                                                        {"NVIDIA H200", 989.4e12},  // SXM
+                                                        {"NVIDIA B200", 2250e12}};
 
 // The bytes/s that one of NCCL's thread blocks moves, by NCCL's own model. NCCL gives two thread
 // blocks to each NVLink of 20 GB/s (graph/topo.h), and one to each 14 GB/s of a network port
@@ -79,17 +77,11 @@ std::vector<Hardware> presets() {
 }  // namespace
 
 std::optional<double> dense_peak_flops(std::string_view device_name, DType dtype) {
-  for (const auto& [name, flops] : kDensePeaks) {
-    if (name == device_name && dtype == DType::bf16) return flops;
-  }
-  return std::nullopt;
+  if (dtype != DType::bf16 || !kDensePeaks.contains(device_name)) return std::nullopt;
+  return kDensePeaks.at(device_name);
 }
 
-std::vector<std::string> hardware_names() {
-  std::vector<std::string> names;
-  for (const Hardware& preset : presets()) names.push_back(preset.name);
-  return names;
-}
+std::vector<std::string> hardware_names() { return distinct(presets(), &Hardware::name); }
 
 Hardware find_hardware(const std::string& name_or_path) {
   for (const Hardware& preset : presets()) {

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "scheduler/pictures/svg.h"
+
 namespace stagecraft {
 
 // Line plots, side by side, with one legend.
@@ -18,8 +20,7 @@ struct Plot {
   // not positive on a logarithmic axis, leaves a gap in the line.
   struct Series {
     std::string name;
-    std::vector<double> x;
-    std::vector<double> y;
+    std::vector<Point> points;
     bool dashed = false;
   };
 

@@ -9,14 +9,12 @@ TimelineSurvey::TimelineSurvey(const Timeline& timeline) {
       begin = ops == 0 ? timed.start : std::min(begin, timed.start);
       end = ops == 0 ? timed.end : std::max(end, timed.end);
       ++ops;
-      kinds_.at(static_cast<std::size_t>(timed.op.kind)) = true;
+      kinds_.insert(timed.op.kind);
       const auto place = std::ranges::lower_bound(stages, timed.op.stage);
       if (place == stages.end() || *place != timed.op.stage) stages.insert(place, timed.op.stage);
     }
     ops += rank.channel.size();
-    for (const TimedOp& timed : rank.channel) {
-      kinds_.at(static_cast<std::size_t>(timed.op.kind)) = true;
-    }
+    for (const TimedOp& timed : rank.channel) kinds_.insert(timed.op.kind);
     has_light_ops = has_light_ops || stages.size() > 1;
   }
 }

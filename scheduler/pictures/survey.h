@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -40,8 +41,7 @@ class TimelineSurvey {
  public:
   explicit TimelineSurvey(const Timeline& timeline);
 
-  bool has(OpKind kind) const { return kinds_.at(static_cast<std::size_t>(kind)); }
-  const std::vector<int>& stages(int rank) const { return stages_[rank]; }  // ascending
+  bool has(OpKind kind) const { return kinds_.contains(kind); }
   bool is_light(int rank, const Op& op) const {
     return (std::ranges::lower_bound(stages_[rank], op.stage) - stages_[rank].begin()) % 2 == 1;
   }
@@ -52,8 +52,8 @@ class TimelineSurvey {
   bool has_light_ops = false;
 
  private:
-  std::array<bool, kOpLooks.size()> kinds_{};
-  std::vector<std::vector<int>> stages_;
+  std::set<OpKind> kinds_;
+  std::vector<std::vector<int>> stages_;  // of each rank, ascending
 };
 
 }  // namespace stagecraft

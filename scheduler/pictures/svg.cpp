@@ -12,26 +12,21 @@
 namespace stagecraft {
 namespace {
 
-// The length of the UTF-8 character that the text starts with, or 0 if XML does not allow it.
-std::size_t character_length(std::string_view text) {
-  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
-  std::size_t length = 0;
-  UChar32 code = 0;  // negative if the bytes are not UTF-8
-  U8_NEXT(bytes, length, text.size(), code);
-  return code < ' ' || code == 0xFFFE || code == 0xFFFF ? 0 : length;
-}
-
+// Bytes that are not UTF-8, and characters that XML does not allow, each become a question mark.
 std::string escaped(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const std::size_t length = character_length(text);
-    switch (text[0]) {
+    std::size_t length = 0;
+    UChar32 code = 0;  // negative if the bytes are not UTF-8
+    U8_NEXT(reinterpret_cast<const std::uint8_t*>(text.data()), length, text.size(), code);
+    const bool allowed = code >= ' ' && code != 0xFFFE && code != 0xFFFF;
+    switch (code) {
       case '&': result += "&amp;"; break;
       case '<': result += "&lt;"; break;
       case '>': result += "&gt;"; break;
-      default: result += length == 0 ? "?" : text.substr(0, length);
+      default: result += allowed ? text.substr(0, length) : "?";
     }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+    text.remove_prefix(allowed ? length : 1);
   }
   return result;
 }

@@ -27,8 +27,8 @@ class Svg {
   std::string body_;
 };
 
-inline constexpr std::string_view kCentred = "text-anchor='middle'";
-inline constexpr std::string_view kRightAligned = "text-anchor='end'";
+inline const std::string kCentred = "text-anchor='middle'";
+inline const std::string kRightAligned = "text-anchor='end'";
 inline constexpr std::string_view kHeading = "font-size='15' font-weight='bold'";
 inline constexpr std::string_view kGridLine = "stroke='#e3e3e3'";
 

@@ -76,12 +76,10 @@ void draw_memory(Svg& svg, const Timeline& timeline, const TimelineLabels& label
     rule(tick, kGridLine);
     svg.text({kLeft - 6, y(tick) + 4}, tick_label(tick), kRightAligned);
   }
-  svg.text({-(top + kMemoryHeight / 2), 20}, labels.memory,
-           fmt::format("{} transform='rotate(-90)'", kCentred));
+  svg.text({-(top + kMemoryHeight / 2), 20}, labels.memory, kCentred + " transform='rotate(-90)'");
   if (labels.memory_limit) {
     rule(*labels.memory_limit, "stroke='#b00' stroke-dasharray='6 4'");
-    svg.text({x(survey.end), y(*labels.memory_limit) - 4}, "limit",
-             fmt::format("{} fill='#b00'", kRightAligned));
+    svg.text({x(survey.end), y(*labels.memory_limit) - 4}, "limit", kRightAligned + " fill='#b00'");
   }
 
   // Rank 0, which usually holds the most, is drawn last.
@@ -137,8 +135,7 @@ std::string timeline_svg(const Timeline& timeline, const TimelineLabels& labels)
     }
     if (!survey.has(OpKind::Offload)) continue;
     const double lane = top + kRowHeight;
-    svg.text({kLeft - 6, lane + 11}, "channel",
-             fmt::format("{} font-size='10' fill='#666'", kRightAligned));
+    svg.text({kLeft - 6, lane + 11}, "channel", kRightAligned + " font-size='10' fill='#666'");
     svg.rectangle({kLeft, lane}, {width, kChannelHeight - 2}, "fill='#f7f7f7'");
     for (const TimedOp& timed : timeline.ranks[rank].channel) {
       draw_op(svg, timed, survey.is_light(rank, timed.op), x, lane);

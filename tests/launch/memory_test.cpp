@@ -127,6 +127,18 @@ TEST_F(Memory, PostValidationKeepsTheBitsThroughClippingValidationAndAResume) {
   EXPECT_LT(stood, guesses);
 }
 
+TEST_F(Memory, TheCurveTakesOnlyTheShapeOfAModelsFolder) {
+  const TempDirectory model;
+  model.write("config.json", R"({"model_type": "gpt2", "n_layer": 1, "n_embd": 8, "n_head": 2,
+                                 "vocab_size": 16, "n_positions": 4})");
+  const Outcome outcome =
+      run_program("stagecraft", 0,
+                  {"curve", "--device", "cpu", "--model", model.path(), "--strategies", "keep",
+                   "--microbatch-sizes", "1", "--steps", "1", "--rounds", "1"});
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
+  EXPECT_EQ(count_of("\nkeep ", outcome.out), 1);
+}
+
 TEST_F(Memory, TheCurveHasAPointForEachStrategyAndSize) {
   const std::string csv = folder / "curve.csv";
   const std::string svg = folder / "curve.svg";

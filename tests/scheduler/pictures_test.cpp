@@ -69,7 +69,7 @@ TEST(Scale, PicksRoundTicks) {
 }
 
 TEST(Plot, SharesALegendAndSkipsWhatItCannotShow) {
-  const Plot::Series series = {"a<b", {1, 2, 4, 8}, {1, 0, NAN, 3}};
+  const Plot::Series series = {"a<b", {{1, 1}, {2, 0}, {4, NAN}, {8, 3}}};
   const std::string svg = plot_svg(
       {"title", {{"linear", {}, {}, {series}}, {"log", {}, {.logarithmic = true}, {series}}}});
   EXPECT_EQ(count(svg, "a&lt;b"), 1);

@@ -14,11 +14,10 @@
 #include "launch/shell_word.h"
 #include "launch/standard_output.h"
 #include "model/files/text_file.h"
-#include "runtime/measure/benchmark/files.h"
-#include "runtime/measure/benchmark/runner.h"
+#include "runtime/lists.h"
 #include "runtime/measure/benchmark/sweep.h"
-#include "runtime/measure/lists.h"
 #include "runtime/output/output_file.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -47,19 +46,14 @@ class BenchCommand final : public Command {
     flags.add(
         "--schedule", &sweep_.schedules,
         "names, CSV tables or `all`; by default 1f1b, and on several ranks zb-h1 and zb-v too");
-    flags
-        .add("--ranks", &sweep_.ranks,
-             "how many of the job's ranks a case uses; by default one, and then all")
-        .at_least(1);
-    flags
-        .add("--microbatches", &sweep_.microbatches,
-             "microbatches in a step; by default the workload's, or 8")
-        .at_least(1);
-    flags.add("--chunks", &sweep_.chunks, "stages on each rank, if the schedule allows a choice")
-        .at_least(1);
-    flags
-        .add("--replicas", &sweep_.replicas, "data-parallel pipelines that share each case's ranks")
-        .at_least(1);
+    flags.add_count("--ranks", &sweep_.ranks,
+                    "how many of the job's ranks a case uses; by default one, and then all");
+    flags.add_count("--microbatches", &sweep_.microbatches,
+                    "microbatches in a step; by default the workload's, or 8");
+    flags.add_count("--chunks", &sweep_.chunks,
+                    "stages on each rank, if the schedule allows a choice");
+    flags.add_count("--replicas", &sweep_.replicas,
+                    "data-parallel pipelines that share each case's ranks");
     flags.add(
         "--strategies", &sweep_.strategies,
         "train one batch in each way: on one device, data parallel, in a naive pipeline, in a "
@@ -68,17 +62,19 @@ class BenchCommand final : public Command {
 
     flags.section("Timing");
     flags
-        .add("--seconds", &timing_.seconds, "how long to time each case; it takes at least 3 steps")
+        .add("--seconds", &sweep_.timing.seconds,
+             "how long to time each case; it takes at least 3 steps")
         .at_least(0)
         .at_most(3600);
-    flags.add("--steps", &timing_.steps, "timed steps in each case, in place of --seconds")
-        .at_least(1)
-        .at_most(1e5);
     flags
-        .add("--warmup-steps", &timing_.warmup_steps,
-             "untimed steps at the start of each case; by default they fill a quarter of --seconds")
-        .at_least(1);
-    flags.add("--no-probes", &no_probes_, "do not measure the rates of the devices and the links");
+        .add_count("--steps", &sweep_.timing.steps,
+                   "timed steps in each case, in place of --seconds")
+        .at_most(1e5);
+    flags.add_count(
+        "--warmup-steps", &sweep_.timing.warmup_steps,
+        "untimed steps at the start of each case; by default they fill a quarter of --seconds");
+    flags.add("--no-probes", &sweep_.skips_probes,
+              "do not measure the rates of the devices and the links");
     device_.declare(flags);
 
     flags.section("Output");
@@ -100,27 +96,17 @@ class BenchCommand final : public Command {
       if (model_.given() && !sweep_.workloads.empty()) {
         throw std::invalid_argument(
             fmt::format("--workload is '{}' and a model flag is given too, but a named workload is "
-                        "fixed; leave "
-                        "--workload out and give the whole shape, such as --model gpt2-124m "
-                        "--microbatch-size 16",
+                        "fixed; leave --workload out and give the whole shape, such as --model "
+                        "gpt2-124m --microbatch-size 16",
                         sweep_.workloads[0]));
       }
       if (model_.given()) sweep_.model = model_.resolve();
-      sweep_.check(group.size());
       if (speaks && !compared_paths_.empty()) baseline = read_results(compared_paths_[0]);
     });
     const Compute compute = open_compute(group, device_.resolve());
-    std::vector<benchmark::Case> cases;
-    group.agree([&] { cases = sweep_.cases(group.size(), compute.device->info()); });
-
-    if (sweep_.strategies) {  // Their losses agree only after the same number of steps.
-      timing_.steps = timing_.steps.value_or(5);
-      timing_.warmup_steps = timing_.warmup_steps.value_or(1);
-    }
-    Results results =
-        run_cases(group, compute, cases, timing_, !no_probes_, [&](const Results& so_far) {
-          if (speaks) std::fputs(describe_progress(so_far, cases.size()).c_str(), stderr);
-        });
+    Results results = run_sweep(group, compute, sweep_, [&](const Results& so_far, auto cases) {
+      if (speaks) std::fputs(describe_progress(so_far, cases).c_str(), stderr);
+    });
     results.environment.command = command_line();
     group.agree([&] {
       if (speaks) publish(results, baseline);
@@ -139,11 +125,9 @@ class BenchCommand final : public Command {
   }
 
   void compare_files() const {
-    if (compared_paths_.size() > 2) {
-      throw std::invalid_argument(
-          fmt::format("--compare names {} files, but takes one or two; compare them in pairs",
-                      compared_paths_.size()));
-    }
+    require(compared_paths_.size() == 2,
+            "--compare names {} files, but takes one or two; compare them in pairs",
+            compared_paths_.size());
     if (!out_paths_.empty()) {
       throw std::invalid_argument(fmt::format(
           "--out names '{}', but comparing two files makes no new results; leave it out, and "
@@ -163,8 +147,6 @@ class BenchCommand final : public Command {
 
   benchmark::Sweep sweep_;
   ModelFlags model_;
-  TimingOptions timing_;
-  bool no_probes_ = false;
   DeviceFlags device_;
   std::vector<std::string> out_paths_;
   bool json_ = false;

@@ -123,11 +123,9 @@ std::string describe_method(const Environment& environment) {
 
 std::string describe_results(const Results& results) {
   const auto& [environment, probes, rows] = results;
-  const Cells headings = {"tokens/s", environment.device == "cuda" ? "per GPU" : "per rank",
-                          "step",     "spread",
-                          "MFU",      "of product",
-                          "bubble",   "by span",
-                          "memory",   "loss"};
+  const char* per_device = environment.device == "cuda" ? "per GPU" : "per rank";
+  const Cells headings = {"tokens/s",   per_device, "step",    "spread", "MFU",
+                          "of product", "bubble",   "by span", "memory", "loss"};
   std::vector<CaseLine> lines;
   lines.reserve(rows.size());
   for (const Row& row : rows) lines.push_back(line_of(results, row));

@@ -11,16 +11,15 @@
 #include "launch/flags/model_flags.h"
 #include "launch/flags/output_flags.h"
 #include "launch/standard_output.h"
-#include "runtime/measure/compare/files.h"
 #include "runtime/measure/compare/sweep.h"
 #include "runtime/output/output_file.h"
+#include "runtime/require.h"
 #include "scheduler/pictures/timeline_pictures.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft {
 namespace {
 
-using compare::Comparer;
 using compare::Comparison;
 
 bool has_results(const Comparison& comparison) {
@@ -37,25 +36,24 @@ class CompareCommand final : public Command {
 
     flags.section("Sweep (every combination of the lists)");
     flags
-        .add("--ranks", &sweep_.ranks,
-             "ranks in a pipeline; by default the job's, the table's or the profile's, or 4")
-        .at_least(1)
+        .add_count("--ranks", &sweep_.ranks,
+                   "ranks in a pipeline; by default the job's, the table's or the profile's, or 4")
         .at_most(kMaxRanks);
-    flags.add("--microbatches", &sweep_.microbatches, "by default the table's, or as in `train`")
-        .at_least(1)
-        .at_most(1 << 24);
-    flags.add("--chunks", &sweep_.chunks, "stages on each rank, if the schedule allows a choice")
-        .at_least(1);
     flags
-        .add("--replicas", &run_.mesh.replicas,
-             "data-parallel pipelines, each with its own samples")
-        .at_least(1)
+        .add_count("--microbatches", &sweep_.microbatches,
+                   "by default the table's, or as in `train`")
+        .at_most(1 << 24);
+    flags.add_count("--chunks", &sweep_.chunks,
+                    "stages on each rank, if the schedule allows a choice");
+    flags
+        .add_count("--replicas", &sweep_.run.mesh.replicas,
+                   "data-parallel pipelines, each with its own samples")
         .at_most(4096);
     flags
-        .add("--global-batch", &run_.batch.global_batch,
-             "samples in a step; it sets --microbatches, or the microbatch size if that flag is "
-             "given")
-        .at_least(1)
+        .add_count(
+            "--global-batch", &sweep_.run.batch.global_batch,
+            "samples in a step; it sets --microbatches, or the microbatch size if that flag is "
+            "given")
         .at_most(1 << 24);
     flags.add("--compute-speed", &sweep_.compute_speeds, "simulate devices this many times as fast")
         .at_least(1e-6)
@@ -70,8 +68,7 @@ class CompareCommand final : public Command {
     flags.add("--measure", &measure_,
               "also run each schedule, under mpirun. Without --hardware or --profile, the layers "
               "are profiled between the steps");
-    flags.add("--steps", &sweep_.steps, "steps that --measure times; it reports their median")
-        .at_least(1)
+    flags.add_count("--steps", &sweep_.steps, "steps that --measure times; it reports their median")
         .at_most(10000);
     device_.declare(flags);
 
@@ -88,59 +85,47 @@ class CompareCommand final : public Command {
   bool collective() const override { return measure_; }
 
   void run(ProcessGroup& world) override {
-    CostSource source = Measure::yes;
     world.agree([&] {
-      if (source_.given() || !measure_) source = source_.resolve();
-      if (measure_ &&
-          (sweep_.grid || !sweep_.compute_speeds.empty() || !sweep_.network_speeds.empty())) {
-        throw std::invalid_argument(
-            "--measure runs at the machine's own speed, but --grid, --compute-speed or "
-            "--network-speed asks for another; leave one out");
-      }
+      if (source_.given() || !measure_) sweep_.costs = source_.resolve();
+      require(!measure_ ||
+                  (!sweep_.grid && sweep_.compute_speeds.empty() && sweep_.network_speeds.empty()),
+              "--measure runs at the machine's own speed, but --grid, --compute-speed or "
+              "--network-speed asks for another; leave one out");
+      sweep_.run.model = model_.resolve();
     });
+    sweep_.dtype = device_.resolve().dtype;
+    sweep_.draws_timeline = !timeline_path_.empty();
     std::optional<Compute> compute;
     if (measure_) compute = open_compute(world, device_.resolve());
-    std::optional<Comparer> comparer;
-    world.agree([&] {
-      run_.model = model_.resolve();
-      comparer.emplace(sweep_, run_, source, device_.resolve().dtype, world,
-                       compute ? &*compute : nullptr);
-      if (timeline_path_.empty() || comparer->entry_count() == 1) return;
-      throw std::invalid_argument(fmt::format(
-          "--timeline draws one step, but this compares {}; name one schedule, and sweep nothing",
-          comparer->entry_count()));
-    });
-    comparer->run([&] {
-      if (world.rank() == 0 && !json_) print_new_entries(*comparer);
-    });
+    const auto show = [&](const Comparison& so_far) {
+      if (world.rank() == 0 && !json_) print_new_entries(so_far);
+    };
+    const Comparison comparison = run_sweep(world, compute ? &*compute : nullptr, sweep_, show);
     world.agree([&] {
       if (world.rank() != 0) return;
-      const Comparison& comparison = comparer->comparison();
-      if (has_results(comparison)) publish(comparison, comparer->timeline());
-      if (comparer->failure()) throw std::runtime_error(*comparer->failure());
+      if (has_results(comparison)) publish(comparison);
+      if (comparison.failure) throw std::runtime_error(*comparison.failure);
       if (!has_results(comparison)) throw std::invalid_argument(comparison.entries[0].refusal);
     });
   }
 
  private:
   // Nothing is printed until there is a result, so that a refusal of everything is given only once.
-  void print_new_entries(const Comparer& comparer) {
-    const Comparison& comparison = comparer.comparison();
+  void print_new_entries(const Comparison& comparison) {
     if (!has_results(comparison)) return;
     if (printed_ == 0) write_standard_output(describe_sources(comparison));
-    for (; printed_ < comparison.entries.size(); printed_ += comparer.variant_count()) {
-      const auto entries =
-          std::span(comparison.entries).subspan(printed_, comparer.variant_count());
+    for (; printed_ < comparison.entries.size(); printed_ += comparison.variants) {
+      const auto entries = std::span(comparison.entries).subspan(printed_, comparison.variants);
       write_standard_output(describe_entries(entries, comparison.memory_bytes, per_rank_));
     }
   }
 
-  void publish(const Comparison& comparison, const Timeline& timeline) const {
+  void publish(const Comparison& comparison) const {
     if (json_) {
       write_standard_output(json_of(comparison));
     } else if (comparison.entries.size() == 1) {
       print_out("Simulated timeline, in seconds:\n{}",
-                timeline_text(timeline, standard_output_style()));
+                timeline_text(comparison.timeline, standard_output_style()));
     }
     for (const std::string& path : out_paths_)
       write_output(path, names_picture(path) ? svg_of(comparison, metric_) : csv_of(comparison));
@@ -148,12 +133,10 @@ class CompareCommand final : public Command {
     const compare::Entry& entry = comparison.entries[0];
     const std::string title = fmt::format("{}, {}: simulated from {}", entry.label,
                                           describe_setting(entry.setting), comparison.costs);
-    write_output(timeline_path_, timeline_svg(timeline, {.title = title,
-                                                         .time = "simulated seconds",
-                                                         .memory = "activation bytes"}));
+    const TimelineLabels labels{title, "simulated seconds", "activation bytes"};
+    write_output(timeline_path_, timeline_svg(comparison.timeline, labels));
   }
 
-  RunDescription run_;
   compare::Sweep sweep_;
   ModelFlags model_;
   CostSourceFlags source_;

@@ -21,56 +21,44 @@ std::string bubbles(const Figures& figures) {
                      percent(figures.bubble(figures.span)));
 }
 
-// A table with a row for each entry that was not refused, built a column at a time.
+// A table with two rows of headings and a row for each entry, built a column at a time.
 class Sheet {
  public:
-  explicit Sheet(std::span<const Entry> entries) : rows_{{""}, {"schedule"}} {
-    for (const Entry& entry : entries) {
-      if (!entry.refusal.empty()) continue;
-      entries_.push_back(&entry);
-      rows_.push_back({entry.label});
-    }
+  explicit Sheet(std::span<const Entry> entries) : entries_(entries), rows_(2 + entries.size()) {
+    add("", "schedule", &Entry::label);
   }
 
   void add(std::string_view above, std::string_view heading,
            const std::function<std::string(const Entry&)>& cell) {
     rows_[0].emplace_back(above);
     rows_[1].emplace_back(heading);
-    for (std::size_t index = 0; index < entries_.size(); ++index) {
-      rows_[index + 2].push_back(cell(*entries_[index]));
-    }
+    for (std::size_t i = 0; i < entries_.size(); ++i) rows_[2 + i].push_back(cell(entries_[i]));
   }
 
   // Adds a column for each level that some entry has.
   void add_levels(std::string_view above, const std::function<std::string(const Figures&)>& cell) {
     for (const Level level : kLevels) {
-      if (!has(level)) continue;
-      add(above, kLevelNames[level], [&](const Entry& entry) {
-        const std::optional<Figures>& figures = entry.levels[level];
-        return figures ? cell(*figures) : "-";
-      });
+      const auto has = [&](const Entry& entry) { return entry.levels[level].has_value(); };
+      if (std::ranges::none_of(entries_, has)) continue;
+      add(above, kLevelNames[level],
+          [&](const Entry& entry) { return has(entry) ? cell(*entry.levels[level]) : "-"; });
     }
   }
 
-  bool has(Level level) const {
-    return std::ranges::any_of(
-        entries_, [&](const Entry* entry) { return entry->levels[level].has_value(); });
-  }
-
-  std::string text() const { return entries_.empty() ? "" : text_table(rows_, 1) + '\n'; }
+  std::string text() const { return text_table(rows_, 1) + '\n'; }
 
  private:
-  std::vector<const Entry*> entries_;
+  std::span<const Entry> entries_;
   std::vector<Row> rows_;
 };
 
 std::string describe_times(std::span<const Entry> entries) {
   Sheet sheet(entries);
   sheet.add_levels("step", [](const Figures& figures) { return format_seconds(figures.step); });
-  if (sheet.has(kMeasured)) {
-    sheet.add("", "error",
-              [](const Entry& entry) { return fmt::format("{:+.1f}%", 100 * *entry.error()); });
-  }
+  const auto error = [](const Entry& entry) {
+    return fmt::format("{:+.1f}%", 100 * *entry.error());
+  };
+  if (entries[0].error()) sheet.add("", "error", error);
   sheet.add_levels("bubble %", bubbles);
   return sheet.text();
 }
@@ -137,16 +125,18 @@ std::string describe_setting(const Setting& setting) {
 }
 
 std::string describe_entries(std::span<const Entry> entries, double memory_bytes, bool per_rank) {
-  std::string text = fmt::format("== {}\n{}{}", describe_setting(entries.front().setting),
-                                 describe_times(entries), describe_memory(entries, memory_bytes));
+  std::vector<Entry> assessed;
   std::string refusals;
   for (const Entry& entry : entries) {
-    if (!entry.refusal.empty()) {
+    if (entry.refusal.empty()) {
+      assessed.push_back(entry);
+    } else {
       refusals += fmt::format("{} is left out: {}\n", entry.label, entry.refusal);
-    } else if (per_rank) {
-      text += describe_ranks(entry);
     }
   }
+  std::string text = fmt::format("== {}\n", describe_setting(entries[0].setting));
+  if (!assessed.empty()) text += describe_times(assessed) + describe_memory(assessed, memory_bytes);
+  for (const Entry& entry : assessed) text += per_rank ? describe_ranks(entry) : "";
   return text + refusals + (refusals.empty() ? "" : "\n");
 }
 

@@ -35,9 +35,8 @@ Diff diff_of(const Results& before, const Results& after) {
     if (new_row == after.rows.end()) {
       diff.unmatched.push_back(only_in("before", what, after));
     } else if (!new_row->measured) {
-      diff.unmatched.push_back(
-          {what,
-           (old_row.measured ? "did not run after: " : "ran in neither: ") + new_row->reason});
+      const char* when = old_row.measured ? "did not run after: " : "ran in neither: ";
+      diff.unmatched.push_back({what, when + new_row->reason});
     } else if (!old_row.measured) {
       diff.unmatched.push_back({what, "did not run before: " + old_row.reason});
     } else {

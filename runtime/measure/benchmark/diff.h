@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -23,18 +24,15 @@ struct Diff {
     Case what;
     std::string why;
   };
-  struct ChangedFact {
-    std::string label;
-    std::string before;
-    std::string after;
-  };
 
   bool emulated = false;  // whether either run was
   std::vector<Match> matches;
   std::vector<Unmatched> unmatched;
-  std::vector<ChangedFact> environment;
+  // Each fact that changed, as its label, its text before and its text after.
+  std::vector<std::array<std::string, 3>> environment;
 };
 
 Diff diff_of(const Results& before, const Results& after);
+std::string json_of(const Diff& diff);
 
 }  // namespace stagecraft::benchmark

@@ -1,10 +1,8 @@
-#include <fmt/core.h>
-
-#include <stdexcept>
 
 #include "model/files/json_record.h"
 #include "model/files/model_fields.h"
-#include "runtime/measure/benchmark/files.h"
+#include "runtime/measure/benchmark/diff.h"
+#include "runtime/require.h"
 
 // The layout of a result file. Rule::positive marks what the throughput is derived from.
 namespace stagecraft {
@@ -164,18 +162,15 @@ std::string json_of(const Diff& diff) {
 Results parse_results(std::string_view text, const std::string& path) {
   const JsonField file(parse_json_object(text, path), path,
                        "give the file as `stagecraft bench` wrote it");
-  if (file["format"].json() != kFormatName) {
-    throw std::invalid_argument(fmt::format(
-        "'{}' is not a result file, whose \"format\" is \"{}\"; make one with `stagecraft bench "
-        "--out FILE.json`",
-        path, kFormatName));
-  }
-  if (const auto version = file["format_version"].whole(0); version != kFormatVersion) {
-    throw std::invalid_argument(
-        fmt::format("'{}' is in format {}, but this program reads format {}; compare it with the "
-                    "stagecraft that wrote it, or run the benchmark again",
-                    path, version, kFormatVersion));
-  }
+  require(file["format"].json() == kFormatName,
+          "'{}' is not a result file, whose \"format\" is \"{}\"; make one with `stagecraft bench "
+          "--out FILE.json`",
+          path, kFormatName);
+  const std::int64_t version = file["format_version"].whole(0);
+  require(version == kFormatVersion,
+          "'{}' is in format {}, but this program reads format {}; compare it with the "
+          "stagecraft that wrote it, or run the benchmark again",
+          path, version, kFormatVersion);
   Results results;
   read_record(file, results);
   return results;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/measure/benchmark/files.h"
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
+#include "runtime/measure/benchmark/results.h"
 #include "runtime/units.h"
 #include "scheduler/pictures/svg.h"
 

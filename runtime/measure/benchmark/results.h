@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "model/config.h"
@@ -80,5 +81,14 @@ struct Results {
   // The environment as rows of a label and a text. The labels and their order are always the same.
   std::vector<std::vector<std::string>> facts() const;
 };
+
+// A result file, in which each case has its throughput beside its measurements.
+std::string json_of(const Results& results);
+// Ignores unknown fields. Throws std::invalid_argument, naming `path` and the field.
+Results parse_results(std::string_view text, const std::string& path);
+
+// A picture of tokens/s per device. A sweep over three or more microbatch or rank counts is drawn
+// as curves, with the bubble beside them. Any other sweep is drawn as a bar for each case.
+std::string svg_of(const Results& results);
 
 }  // namespace stagecraft::benchmark

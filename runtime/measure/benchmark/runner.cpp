@@ -1,10 +1,9 @@
-#include "runtime/measure/benchmark/runner.h"
-
 #include <map>
 #include <string>
 #include <tuple>
 
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
+#include "runtime/measure/benchmark/sweep.h"
 
 namespace stagecraft::benchmark {
 namespace {
@@ -14,8 +13,7 @@ RunDescription description_of(const Case& point) {
       .model = {.config = point.model, .seq = point.seq, .microbatch_size = point.microbatch_size},
       .mesh = {.replicas = point.replicas},
       .batch = {.microbatches = point.microbatches},
-      .schedule = {.name = point.schedule, .chunks = point.chunks},
-      .optimizer = kEndlessTraining};
+      .schedule = {.name = point.schedule, .chunks = point.chunks}};
 }
 
 Measurement measure(ProcessGroup& group, const Compute& compute, const PreparedRun& run,
@@ -37,12 +35,18 @@ Measurement measure(ProcessGroup& group, const Compute& compute, const PreparedR
 
 }  // namespace
 
-Results run_cases(ProcessGroup& world, const Compute& compute, const std::vector<Case>& cases,
-                  TimingOptions timing, bool probes,
-                  const std::function<void(const Results&)>& after_case) {
+Results run_sweep(ProcessGroup& world, const Compute& compute, const Sweep& sweep,
+                  const std::function<void(const Results&, std::size_t)>& after_case) {
+  std::vector<Case> cases;
+  world.agree([&] { cases = sweep.cases(world.size(), compute.device->info()); });
+  TimingOptions timing = sweep.timing;
+  if (sweep.strategies) {  // Their losses agree only after the same number of steps.
+    timing.steps = timing.steps.value_or(5);
+    timing.warmup_steps = timing.warmup_steps.value_or(1);
+  }
   Results results{.environment = survey_environment(world, compute)};
   if (results.environment.emulated) timing.seconds = 0;
-  if (probes) {
+  if (!sweep.skips_probes) {
     results.probes = {probe_devices(world, compute), probe_links(world, compute),
                       probe_all_reduce(world, compute)};
   }
@@ -56,7 +60,7 @@ Results run_cases(ProcessGroup& world, const Compute& compute, const std::vector
     try {
       if (works) {
         auto& timings = profiled[{point.workload, point.microbatch_size, point.ranks}];
-        const PreparedRun run(group, compute, description_of(point),
+        const PreparedRun run(group, compute, timed_run(description_of(point)),
                               timings ? CostSource(*timings) : Measure::yes);
         timings = run.timings();
         row.measured = measure(group, compute, run, timing);
@@ -66,7 +70,7 @@ Results run_cases(ProcessGroup& world, const Compute& compute, const std::vector
       row.reason = failure.what();
     }
     world.sleep_at_barrier();
-    after_case(results);
+    after_case(results, cases.size());
   }
   return results;
 }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <sstream>
-#include <stdexcept>
 #include <utility>
 
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
+#include "runtime/require.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft::benchmark {
@@ -27,13 +27,6 @@ Names split_at_commas(const Names& words) {
   return names;
 }
 
-void require_known(const char* flag, const std::string& name, const Names& known,
-                   const char* otherwise) {
-  if (std::ranges::count(known, name) > 0) return;
-  throw std::invalid_argument(fmt::format("{} names '{}', which is not known; choose from {}, {}",
-                                          flag, name, fmt::join(known, ", "), otherwise));
-}
-
 Names default_workloads(const DeviceInfo& device) {
   if (device.emulated) return {"smoke"};
   if (device.kind == DeviceKind::cuda) return {"gpt2-124m", "gpt2-1558m"};
@@ -47,8 +40,13 @@ std::vector<Case> workloads_of(const Sweep& sweep, const DeviceInfo& device) {
   }
   std::vector<Case> workloads;
   const Names given = split_at_commas(sweep.workloads);
-  for (const std::string& name : given.empty() ? default_workloads(device) : given)
-    workloads.push_back(*std::ranges::find(named_workloads(), name, &Case::workload));
+  for (const std::string& name : given.empty() ? default_workloads(device) : given) {
+    const auto found = std::ranges::find(named_workloads(), name, &Case::workload);
+    require(found != named_workloads().end(),
+            "--workload names '{}', which is not known; choose from {}, or give the model flags",
+            name, fmt::join(distinct(named_workloads(), &Case::workload), ", "));
+    workloads.push_back(*found);
+  }
   return workloads;
 }
 
@@ -56,9 +54,14 @@ Names schedules_of(const Sweep& sweep, int ranks) {
   // A pipeline of one rank has no bubble to fill.
   if (sweep.schedules.empty())
     return ranks <= sweep.replicas ? Names{"1f1b"} : Names{"1f1b", "zb-h1", "zb-v"};
+  const Names known = schedule_names();
   Names names;
   for (const std::string& name : split_at_commas(sweep.schedules)) {
-    const Names meant = name == "all" ? schedule_names() : Names{name};
+    require(name == "all" || names_table_file(name) || std::ranges::count(known, name) > 0,
+            "--schedule names '{}', which is not known; choose from {}, all, or a .csv file", name,
+            fmt::join(known, ", "));
+    if (names_table_file(name)) read_table(name);  // refuses a bad file before any case runs
+    const Names meant = name == "all" ? known : Names{name};
     names.insert(names.end(), meant.begin(), meant.end());
   }
   return names;
@@ -69,6 +72,9 @@ void add_layouts(const Sweep& sweep, Case point, int job_ranks, std::vector<Case
   point.replicas = sweep.replicas;
   for (const int ranks :
        given_or<int>(sweep.ranks, {std::min(sweep.replicas, job_ranks), job_ranks})) {
+    require(ranks <= job_ranks,
+            "--ranks has {0}, but the job has only {1}; start it with `mpirun -np {0}`", ranks,
+            job_ranks);
     point.ranks = ranks;
     for (const std::string& schedule : schedules_of(sweep, ranks)) {
       point.schedule = schedule;
@@ -86,6 +92,12 @@ void add_layouts(const Sweep& sweep, Case point, int job_ranks, std::vector<Case
 }
 
 void add_strategies(const Sweep& sweep, Case point, int job_ranks, std::vector<Case>& cases) {
+  require(
+      sweep.ranks.empty() && sweep.replicas == 1 && sweep.microbatches.size() <= 1 &&
+          sweep.chunks.empty(),
+      "--strategies chooses the ranks and replicas for one batch; leave out --ranks, --replicas "
+      "and --chunks, and give at most one --microbatches");
+  const Names schedules = schedules_of(sweep, job_ranks);
   // Every replica count must divide the batch.
   const auto all = static_cast<int>(
       round_up(given_or<int>(sweep.microbatches, {point.microbatches})[0], job_ranks));
@@ -105,7 +117,7 @@ void add_strategies(const Sweep& sweep, Case point, int job_ranks, std::vector<C
   naive.microbatch_size *= std::exchange(naive.microbatches, 1);
   for (int replicas = 1; replicas < job_ranks; ++replicas) {
     if (job_ranks % replicas != 0) continue;
-    for (const std::string& schedule : schedules_of(sweep, job_ranks))
+    for (const std::string& schedule : schedules)
       add(replicas == 1 ? "pipeline" : "hybrid", schedule, job_ranks, replicas);
   }
 }
@@ -124,32 +136,6 @@ const std::vector<Case>& named_workloads() {
       // This one is too small to time, and only shows that the benchmark runs.
       {"smoke", {3, 32, 2, 128, 64, 16}, 16, 1, 4}};
   return workloads;
-}
-
-void Sweep::check(int job_ranks) const {
-  if (strategies &&
-      (!ranks.empty() || replicas > 1 || microbatches.size() > 1 || !chunks.empty())) {
-    throw std::invalid_argument(
-        "--strategies chooses the ranks and replicas for one batch; leave out --ranks, --replicas "
-        "and --chunks, and give at most one --microbatches");
-  }
-  for (const std::string& name : split_at_commas(workloads)) {
-    require_known("--workload", name, distinct(named_workloads(), &Case::workload),
-                  "or give the model flags");
-  }
-  for (const std::string& name : schedules_of(*this, job_ranks)) {
-    if (names_table_file(name)) {
-      read_table(name);
-    } else {
-      require_known("--schedule", name, schedule_names(), "all, or a .csv file");
-    }
-  }
-  for (const int count : ranks) {
-    if (count <= job_ranks) continue;
-    throw std::invalid_argument(
-        fmt::format("--ranks has {0}, but the job has only {1}; start it with `mpirun -np {0}`",
-                    count, job_ranks));
-  }
 }
 
 std::vector<Case> Sweep::cases(int job_ranks, const DeviceInfo& device) const {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "runtime/description/model_choice.h"
 #include "runtime/measure/benchmark/results.h"
+#include "runtime/measure/timed_steps.h"
 
 namespace stagecraft::benchmark {
 
@@ -23,11 +24,18 @@ struct Sweep {
   std::vector<int> chunks;
   int replicas = 1;
   bool strategies = false;  // trains one batch in each kind of parallelism, with equal losses
+  TimingOptions timing;
+  bool skips_probes = false;
 
-  // Throws std::invalid_argument for input that no case could run with. Needs no device.
-  void check(int job_ranks) const;
-  // Every combination once, ordered by workload, ranks, schedule, chunks and microbatches.
+  // Every combination once, ordered by workload, ranks, schedule, chunks and microbatches. Throws
+  // std::invalid_argument for input that no case could run with.
   std::vector<Case> cases(int job_ranks, const DeviceInfo& device) const;
 };
+
+// Probes the machine's ceilings, and then runs each case on the job's first ranks while the others
+// sleep. `after_case` gets the results so far and the number of cases. A case that cannot run gets
+// a row with the reason. All ranks call this together, and only rank 0's results are whole.
+Results run_sweep(ProcessGroup& world, const Compute& compute, const Sweep& sweep,
+                  const std::function<void(const Results&, std::size_t)>& after_case);
 
 }  // namespace stagecraft::benchmark

@@ -25,28 +25,19 @@ Costs ideal_costs(const Workload& workload, const std::vector<double>& shares) {
   return costs;
 }
 
-Figures figures_of(const Evaluation& evaluation) {
-  Figures figures{evaluation.makespan, evaluation.makespan, evaluation.span, evaluation.work};
-  for (const double bytes : evaluation.peak_memory)
-    figures.activations.push_back(std::llround(bytes));
-  return figures;
-}
-
 void idealise(Entry& entry, const Variant& variant, const Layout& layout) {
-  const Table& table = layout.table;
-  if (variant.table) {
-    const Costs costs = ideal_costs(layout.workload, std::vector<double>(table.stages, 1));
-    entry.levels[kTable] = figures_of(evaluate(table, costs));
-    return;
-  }
-  // Some generators fit their order to the costs, so the ideal table is generated anew.
   const std::string& name = variant.name;
   const ScheduleRequest request{
-      .ranks = table.ranks(),
-      .microbatches = table.microbatches,
+      .ranks = layout.table.ranks(),
+      .microbatches = layout.table.microbatches,
       .chunks = variant.chunks,
-      .costs = ideal_costs(layout.workload, stage_shares(name, table.stages))};
-  entry.levels[kTable] = figures_of(evaluate(make_schedule(name, request), request.costs));
+      .costs = ideal_costs(layout.workload, stage_shares(name, layout.table.stages))};
+  // Some generators fit their order to the costs, so the ideal table is generated anew.
+  const auto [makespan, span, work, peaks] =
+      evaluate(variant.table ? layout.table : make_schedule(name, request), request.costs);
+  entry.levels[kTable] = {makespan, makespan, span, work};
+  for (const double bytes : peaks) entry.levels[kTable]->activations.push_back(std::llround(bytes));
+  if (variant.table) return;
   if (const std::optional<Formula> formula = closed_formula(name, request)) {
     entry.levels[kFormula] = {.step = formula->span(),
                               .span = formula->span(),

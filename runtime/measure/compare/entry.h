@@ -76,6 +76,18 @@ struct Comparison {
   double memory_bytes = kUnlimited;  // of one device
   std::vector<std::string> notes;
   std::vector<Entry> entries;  // ordered by setting, and then by variant
+  std::size_t variants = 0;    // the number of entries at each setting
+  Timeline timeline;           // of the last entry, as simulated
+  // Set if a run failed through no fault of the input. Its entry is then a refusal.
+  std::optional<std::string> failure;
 };
+
+std::string json_of(const Comparison& comparison);
+// A row for each level of each entry. An entry that was refused has one row, with the refusal.
+std::string csv_of(const Comparison& comparison);
+
+std::vector<std::string> metric_names();
+// Plots the metric against one swept quantity, with a panel for each combination of the others.
+std::string svg_of(const Comparison& comparison, const std::string& metric_name);
 
 }  // namespace stagecraft::compare

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <span>
 
-#include "runtime/measure/compare/files.h"
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
+#include "runtime/measure/compare/entry.h"
 
 namespace stagecraft::compare {
 namespace {

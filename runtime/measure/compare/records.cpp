@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "runtime/measure/compare/files.h"
+#include "runtime/measure/compare/entry.h"
 
 namespace stagecraft::compare {
 namespace {

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <stdexcept>
+#include <utility>
 
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
 #include "runtime/measure/timed_steps.h"
-#include "runtime/planning/cost_source.h"
+#include "runtime/require.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft::compare {
@@ -36,127 +38,91 @@ std::vector<Variant> variants_of(const Sweep& sweep) {
   return variants;
 }
 
-}  // namespace
-
-Comparer::Comparer(const Sweep& sweep, RunDescription run, CostSource source,
-                   std::optional<DType> dtype, ProcessGroup& world, const Compute* compute)
-    : run_(std::move(run)),
-      source_(std::move(source)),
-      steps_(sweep.steps),
-      world_(world),
-      compute_(compute),
-      variants_(variants_of(sweep)) {
-  const ModelledMachine modelled(source_, 1, dtype);
-  dtype_ = compute != nullptr ? compute->dtype : modelled.dtype();
-  list_settings(sweep, compute != nullptr ? compute->device->info().kind : modelled.kind());
-  const ModelChoice& model = run_.model;
-  comparison_ = {
-      .model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", model.name,
-                           model.config.blocks, model.config.hidden, model.seq, name_of(dtype_)),
-      .costs = describe(source_),
-      .memory_bytes = device_capacity(source_)};
-  if (compute != nullptr) {
-    comparison_.device = compute->description;
-    comparison_.notes = compute->notices;
-  }
-  if (profiled_ranks(source_) == 1)
-    comparison_.notes.emplace_back("the profile is of one rank, so links are simulated as free");
-}
-
-void Comparer::list_settings(const Sweep& sweep, DeviceKind device) {
-  const int replicas = run_.mesh.replicas;
-  const std::optional<int> profiled = profiled_ranks(source_);
+std::vector<Setting> settings_of(const Sweep& sweep, const std::vector<Variant>& variants,
+                                 int job_ranks, const Compute* compute) {
+  RunDescription run = sweep.run;
+  const int replicas = run.mesh.replicas;
+  const std::optional<int> profiled = profiled_ranks(sweep.costs);
   int usual_ranks = profiled ? std::max(1, *profiled / replicas) : kUsualRanks;
   std::optional<int> usual_count;
-  const auto file =
-      std::ranges::find_if(variants_, [](auto& each) { return each.table.has_value(); });
-  if (file != variants_.end()) {
+  const auto file = std::ranges::find_if(variants, names_table_file, &Variant::name);
+  if (file != variants.end()) {
     usual_ranks = file->table->ranks();
     usual_count = file->table->microbatches;
   }
-  if (compute_ != nullptr) usual_ranks = run_.mesh.over(world_.size()).pipeline;
+  if (compute != nullptr) usual_ranks = run.mesh.over(job_ranks).pipeline;
+  const DeviceKind device =
+      compute != nullptr ? compute->device->info().kind : ModelledMachine(sweep.costs, 1).kind();
   const std::vector<double> speeds = sweep.grid ? std::vector{0.1, 1.0, 10.0} : std::vector{1.0};
 
-  RunDescription run = run_;
+  std::vector<Setting> settings;
   for (const int ranks : given_or<int>(sweep.ranks, {usual_ranks})) {
-    if (compute_ != nullptr && ranks * replicas > world_.size()) {
-      throw std::invalid_argument(fmt::format(
-          "--measure is to run {0} ranks, but the job has {1}; start it with `mpirun -np {0}`",
-          ranks * replicas, world_.size()));
-    }
-    for (const double network : given_or(sweep.network_speeds, speeds)) {
-      for (const double compute : given_or(sweep.compute_speeds, speeds)) {
+    require(compute == nullptr || ranks * replicas <= job_ranks,
+            "--measure is to run {0} ranks, but the job has {1}; start it with `mpirun -np {0}`",
+            ranks * replicas, job_ranks);
+    for (const double network_speed : given_or(sweep.network_speeds, speeds)) {
+      for (const double compute_speed : given_or(sweep.compute_speeds, speeds)) {
         for (const auto count : given_or(sweep.microbatches, std::vector{usual_count})) {
           run.batch.microbatches = count;
           const BatchSize size = choose_batch(run, device);
-          settings_.push_back({ranks, replicas, size.microbatches, size.microbatch_size,
-                               run.model.seq, compute, network});
+          settings.push_back({ranks, replicas, size.microbatches, size.microbatch_size,
+                              run.model.seq, compute_speed, network_speed});
         }
       }
     }
   }
+  return settings;
 }
 
-void Comparer::run(const std::function<void()>& after_setting) {
-  for (const Setting& setting : settings_) {
-    // The ranks that a shorter pipeline does not need wait here for the next setting.
-    const bool member = world_.rank() < setting.ranks * setting.replicas;
-    ProcessGroup group = world_.split(member ? 0 : 1);
-    if (!member) continue;
-    for (const Variant& variant : variants_) {
-      const Entry blank{
-          setting, variant.name,
-          variant.chunks ? fmt::format("{} x{}", variant.name, *variant.chunks) : variant.name};
-      Entry& entry = comparison_.entries.emplace_back(blank);
-      try {
-        assess(entry, variant, group);
-      } catch (const std::invalid_argument& error) {
-        (entry = blank).refusal = error.what();
-      } catch (const AgreedFailure& error) {
-        (entry = blank).refusal = error.what();
-        if (!error.bad_input()) failure_ = fmt::format("{} failed: {}", entry.label, error.what());
-      }
-    }
-    after_setting();
+Comparison heading_of(const Sweep& sweep, const Compute* compute) {
+  const ModelChoice& model = sweep.run.model;
+  const DType dtype =
+      compute != nullptr ? compute->dtype : ModelledMachine(sweep.costs, 1, sweep.dtype).dtype();
+  Comparison comparison = {
+      .model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", model.name,
+                           model.config.blocks, model.config.hidden, model.seq, name_of(dtype)),
+      .costs = describe(sweep.costs),
+      .memory_bytes = device_capacity(sweep.costs)};
+  if (compute != nullptr) {
+    comparison.device = compute->description;
+    comparison.notes = compute->notices;
   }
+  if (profiled_ranks(sweep.costs) == 1)
+    comparison.notes.emplace_back("the profile is of one rank, so links are simulated as free");
+  return comparison;
 }
 
-// All variants share one profile, so that noise cannot give one of them a better split.
-CostSource Comparer::costs_to_run_by(const Setting& setting, ProcessGroup& group) {
-  if (!std::holds_alternative<Measure>(source_)) return source_;
-  const std::pair key(group.size(), setting.microbatch_size);
-  if (!profiled_.contains(key)) {
-    const Model model(run_.model.config, {setting.microbatch_size, setting.seq, dtype_});
-    KernelContext kernels(group, *compute_, model);
-    profiled_[key] = measure_timings(group, kernels, model, /*seconds=*/1);
-  }
-  return profiled_[key];
-}
-
-void Comparer::assess(Entry& entry, const Variant& variant, ProcessGroup& group) {
+Timeline simulate(Entry& entry, const Sweep& sweep, const RunDescription& description) {
   const Setting& setting = entry.setting;
-  RunDescription description{.model = {.config = run_.model.config,
-                                       .seq = setting.seq,
-                                       .microbatch_size = setting.microbatch_size},
-                             .mesh = run_.mesh,
-                             .batch = {.microbatches = setting.microbatches},
-                             .schedule = variant,
-                             .optimizer = kEndlessTraining};
-  if (compute_ == nullptr) {
-    ModelledMachine machine(source_, setting.ranks * setting.replicas, dtype_,
-                            {setting.compute_speed, setting.network_speed});
-    const RunPlan plan = plan_run(description, machine);
-    timeline_ = predict(entry, variant, plan.layout, plan.timings);
-    return;
+  ModelledMachine machine(sweep.costs, setting.ranks * setting.replicas, sweep.dtype,
+                          {setting.compute_speed, setting.network_speed});
+  const RunPlan plan = plan_run(description, machine);
+  return predict(entry, description.schedule, plan.layout, plan.timings);
+}
+
+// All variants share one profile for each rank count and microbatch size, so that noise cannot give
+// one of them a better split.
+using Profiles = std::map<std::pair<int, std::int64_t>, Timings>;
+
+Timeline measure(Entry& entry, const Sweep& sweep, const RunDescription& description,
+                 ProcessGroup& group, const Compute& compute, Profiles& profiles) {
+  const Setting& setting = entry.setting;
+  const bool profiles_layers = std::holds_alternative<Measure>(sweep.costs);
+  const std::pair key(group.size(), setting.microbatch_size);
+  if (profiles_layers && !profiles.contains(key)) {
+    const Model model(description.model.config,
+                      {setting.microbatch_size, setting.seq, compute.dtype});
+    KernelContext kernels(group, compute, model);
+    profiles[key] = measure_timings(group, kernels, model, /*seconds=*/1);
   }
-  const PreparedRun run(group, *compute_, std::move(description), costs_to_run_by(setting, group));
+  const PreparedRun run(group, compute, description, profiles_layers ? profiles[key] : sweep.costs);
   TimedSteps steps = time_steps(group, run,
-                                {.steps = steps_,
+                                {.steps = sweep.steps,
                                  .warmup_steps = 1,
-                                 .summarized_steps = steps_,
+                                 .summarized_steps = sweep.steps,
                                  .measures_activations = true,
-                                 .profiles_layers = std::holds_alternative<Measure>(source_)});
-  if (group.rank() != 0) return;
+                                 .profiles_layers = profiles_layers});
+  if (group.rank() != 0) return {};
   steps.activation_bytes.resize(setting.ranks);
   entry.levels[kMeasured] = figures_of(steps.summary, steps.activation_bytes);
   // The layout that ran is simulated with the layer times that were taken between its steps.
@@ -164,7 +130,53 @@ void Comparer::assess(Entry& entry, const Variant& variant, ProcessGroup& group)
   timings.network = run.timings().network;
   Layout layout = run.layout();
   layout.workload = workload_of(run.model(), timings);
-  timeline_ = predict(entry, variant, layout, timings);
+  return predict(entry, description.schedule, layout, timings);
+}
+
+}  // namespace
+
+Comparison run_sweep(ProcessGroup& world, const Compute* compute, const Sweep& sweep,
+                     const std::function<void(const Comparison&)>& after_setting) {
+  std::vector<Variant> variants;
+  std::vector<Setting> settings;
+  world.agree([&] {
+    variants = variants_of(sweep);
+    settings = settings_of(sweep, variants, world.size(), compute);
+    require(!sweep.draws_timeline || variants.size() * settings.size() == 1,
+            "--timeline draws one step, but this compares {}; name one schedule, and sweep nothing",
+            variants.size() * settings.size());
+  });
+  Comparison comparison = heading_of(sweep, compute);
+  comparison.variants = variants.size();
+  RunDescription run = timed_run(sweep.run);
+  Profiles profiles;
+  for (const Setting& setting : settings) {
+    // The ranks that a shorter pipeline does not need wait here for the next setting.
+    const bool member = world.rank() < setting.ranks * setting.replicas;
+    ProcessGroup group = world.split(member ? 0 : 1);
+    if (!member) continue;
+    run.model.microbatch_size = setting.microbatch_size;
+    run.batch = {.microbatches = setting.microbatches};
+    for (const Variant& variant : variants) {
+      run.schedule = variant;
+      const Entry blank{
+          setting, variant.name,
+          variant.chunks ? fmt::format("{} x{}", variant.name, *variant.chunks) : variant.name};
+      Entry& entry = comparison.entries.emplace_back(blank);
+      try {
+        comparison.timeline = compute != nullptr
+                                  ? measure(entry, sweep, run, group, *compute, profiles)
+                                  : simulate(entry, sweep, run);
+      } catch (const std::invalid_argument& error) {
+        (entry = blank).refusal = error.what();
+      } catch (const AgreedFailure& error) {
+        (entry = blank).refusal = error.what();
+        if (!error.bad_input()) comparison.failure = entry.label + " failed: " + error.what();
+      }
+    }
+    after_setting(comparison);
+  }
+  return comparison;
 }
 
 }  // namespace stagecraft::compare

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "runtime/measure/lists.h"
+#include "runtime/lists.h"
 #include "scheduler/evaluate.h"
 #include "scheduler/schedules.h"
 

@@ -1,13 +1,11 @@
 #include "runtime/planning/offline/problems.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <stdexcept>
 #include <utility>
 
 #include "runtime/planning/estimates.h"
 #include "runtime/planning/run_plan.h"
+#include "runtime/require.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft::offline {
@@ -21,10 +19,10 @@ int chunks_of(const PlanRequest& request, int ranks) {
   const int listed = request.costs.stages_listed();
   const bool lists_tell = !is_fixed && listed > 1 && listed >= ranks;
   const int chunks = request.chunks.value_or(lists_tell ? listed / ranks : usual);
-  if (!is_fixed || chunks == usual) return chunks;
-  throw std::invalid_argument(
-      fmt::format("--chunks is {}, but --placement {} has {} on a rank; leave it out", chunks,
-                  request.placement, usual == 1 ? "one stage" : "two stages"));
+  require(!is_fixed || chunks == usual,
+          "--chunks is {}, but --placement {} has {} on a rank; leave it out", chunks,
+          request.placement, usual == 1 ? "one stage" : "two stages");
+  return chunks;
 }
 
 }  // namespace
@@ -38,11 +36,10 @@ ProblemBuilder::ProblemBuilder(PlanRequest request) : request_(std::move(request
   chunks_ = chunks_of(request_, ranks_);
   check_table_size(ranks_, std::int64_t{ranks_} * chunks_, microbatches_);
   planner::check_planned_size(ranks_ * chunks_, microbatches_);
-  if (const auto limits = std::ssize(request_.memory_limits); limits > 1 && limits != ranks_) {
-    throw std::invalid_argument(
-        fmt::format("--memory-limit has {} numbers; give one, or one for each of the {} ranks",
-                    limits, ranks_));
-  }
+  const auto limits = std::ssize(request_.memory_limits);
+  require(limits <= 1 || limits == ranks_,
+          "--memory-limit has {} numbers; give one, or one for each of the {} ranks", limits,
+          ranks_);
   if (batch) fix_batch(batch->microbatch_size);
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/planning/cost_source.h"
+#include "runtime/planning/machine.h"
 #include "scheduler/listed_costs.h"
 #include "scheduler/planner/problem.h"
 

@@ -17,7 +17,7 @@ namespace {
 
 planner::Budget budget_of(const Effort& effort, double began) {
   constexpr double kSecondsToPrintAndExit = 0.15;
-  planner::Budget budget = {.stop = effort.stop};
+  planner::Budget budget = {.stop = effort.options.budget.stop};
   if (effort.iterations) budget.iterations = *effort.iterations;
   if (effort.time_limit || !effort.iterations) {
     // The time since `began` counts too, but may not use up more than half of the limit.

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "runtime/planning/offline/problems.h"
@@ -19,8 +17,7 @@ inline constexpr double kUsualSeconds = 5;
 struct Effort {
   std::optional<double> time_limit;  // by default kUsualSeconds, or none if `iterations` is set
   std::optional<std::int64_t> iterations;
-  const std::atomic<bool>* stop = nullptr;  // once it is true, the best table so far is returned
-  planner::Options options;                 // all but the budget
+  planner::Options options;  // of its budget, only `stop` counts
 };
 
 struct BestPlan {

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "runtime/measure/benchmark/files.h"
+#include "runtime/measure/benchmark/results.h"
 #include "tests/support/files.h"
 #include "tests/support/temp_directory.h"
 

@@ -8,7 +8,6 @@
 
 #include "launch/commands/bench/report.h"
 #include "model/model.h"
-#include "runtime/measure/benchmark/files.h"
 #include "runtime/measure/benchmark/sweep.h"
 #include "runtime/profile/hardware.h"
 #include "tests/support/refusal.h"

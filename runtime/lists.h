@@ -44,10 +44,8 @@ inline Plot::Axis sweep_axis(const char* label, std::vector<double> values) {
 
 // Adds a point to the panel's series of that name, and keeps the series sorted by x.
 inline void add_point(Plot::Panel& panel, const Plot::Series& named, double x, double y) {
-  Plot::Series& series = find_or_add(panel.series, &Plot::Series::name, named);
-  const auto place = std::ranges::upper_bound(series.x, x) - series.x.begin();
-  series.x.insert(series.x.begin() + place, x);
-  series.y.insert(series.y.begin() + place, y);
+  std::vector<Point>& points = find_or_add(panel.series, &Plot::Series::name, named).points;
+  points.insert(std::ranges::upper_bound(points, x, {}, &Point::x), {x, y});
 }
 
 }  // namespace stagecraft
