@@ -15,6 +15,7 @@ stagecraft_library(model
   layers/head.cpp
   layers/layer.cpp
   layers/mlp.cpp
+  layers/normed_layer.cpp
   model.cpp
   parameters.cpp
   split.cpp

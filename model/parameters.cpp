@@ -8,9 +8,9 @@
 namespace stagecraft {
 
 Region Parameter::region_of(int slice) const {
-  if (cut == Cut::columns) return {slice * stored_cols, stored_cols, 0, rows * stored_cols};
+  if (cut == Cut::columns) return {cols, slice * stored_cols, stored_cols, 0, rows * stored_cols};
   const std::int64_t first_row = std::min(rows, slice * stored_rows);
-  return {0, cols, first_row * cols, std::min(stored_rows, rows - first_row) * cols};
+  return {cols, 0, cols, first_row * cols, std::min(stored_rows, rows - first_row) * cols};
 }
 
 Parameter Bucket::add(Parameter spec) {
@@ -34,12 +34,12 @@ Parameter Bucket::add_matrix(std::string name, std::int64_t rows, std::int64_t c
               .rows = rows,
               .cols = cols,
               .padding_rows = padding_rows,
-              .initializer = {.deviation = deviation},
+              .deviation = deviation,
               .is_matrix = true});
 }
 
 Parameter Bucket::add_vector(std::string name, std::int64_t size, float value) {
-  return add({.name = std::move(name), .rows = 1, .cols = size, .initializer = {.mean = value}});
+  return add({.name = std::move(name), .rows = 1, .cols = size, .mean = value});
 }
 
 }  // namespace stagecraft

@@ -8,16 +8,12 @@
 
 namespace stagecraft {
 
-struct Initializer {
-  float mean = 0;
-  float deviation = 0;
-};
-
 // The dimension along which a parameter is divided among the ranks of the mesh's tensor axis.
 enum class Cut : std::uint8_t { none, rows, columns };
 
 // A part of a matrix: a run of the elements of some of its columns, in row-major order.
 struct Region {
+  std::int64_t width = 0;  // of the whole matrix
   std::int64_t first_column = 0;
   std::int64_t columns = 0;
   std::int64_t first = 0;
@@ -32,7 +28,8 @@ struct Parameter {
   std::int64_t rows = 0;
   std::int64_t cols = 0;
   std::int64_t padding_rows = 0;  // of zeros, which round a vocabulary up
-  Initializer initializer;
+  float mean = 0;                 // of the first weights, where they are random
+  float deviation = 0;
   bool is_matrix = false;
   Cut cut = Cut::none;
   bool trains = true;

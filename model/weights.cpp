@@ -23,9 +23,8 @@ class RandomWeights final : public WeightSource {
 
   void read(const Parameter& parameter, std::span<float> values) const override {
     const std::uint64_t key = random_key(seed_, parameter.name);
-    const auto [mean, deviation] = parameter.initializer;
     for (std::size_t index = 0; index < values.size(); ++index) {
-      values[index] = mean + deviation * bell_draw(random_bits(key, index));
+      values[index] = parameter.mean + parameter.deviation * bell_draw(random_bits(key, index));
     }
   }
 

@@ -22,12 +22,8 @@ class Attention final : public HalfBlock {
     if (config.family->positions == Positions::rotary)
       rotary_steps_ = rotary_steps(config.rope, config.head_size());
     log_sum_exp_ = declare(DType::fp32, shape.samples * heads_, seq_);
-    d_activated_ = declare(shape.dtype, shape.tokens(), config.query_width());
 
-    add_segments({.forward = [this](const LayerCall& call) { attend(call); },
-                  .backward = [this](const LayerCall& call) { backward(call); },
-                  .saved = {log_sum_exp_},
-                  .scratch = {d_activated_},
+    add_segments({.saved = {log_sum_exp_},
                   .backward_reads_activated = true,
                   .flops = 2.0 * shape.tokens() * seq_ * config.query_width()});
   }
@@ -45,12 +41,9 @@ class Attention final : public HalfBlock {
                         .turn = turn});
   }
 
-  void attend(const LayerCall& call) const {
+  void forward_middle(const LayerCall& call) const override {
+    project_in(call);
     Tensor qkv = call[projected_];
-    call.ops.run(LinearForward{.out = qkv,
-                               .x = call[normed_],
-                               .weight = weights(in_weight_, call),
-                               .bias = weights(in_bias_, call)});
     rotate(call, qkv, Rotary::Turn::forward);
     if (call.history) {
       call.stream.copy(call.history.row_range(call.past, seq_).data, qkv.data, qkv.bytes(),
@@ -66,23 +59,20 @@ class Attention final : public HalfBlock {
                                   .past = call.past});
   }
 
-  void backward(const LayerCall& call) const {
-    call.ops.run(LinearBackwardInput{
-        .d_x = call[d_activated_], .d_out = call[d_y_], .weight = weights(out_weight_, call)});
+  void backward_middle(const LayerCall& call) const override {
     // The bias is added before the rotary turn, so its gradient is summed after the turn is undone.
     const bool rotary = !rotary_steps_.empty();
-    call.ops.run(
-        AttentionBackward{.d_qkv = call[d_projected_],
-                          .d_qkv_sum = rotary ? Tensor{} : vector_gradients_.of(in_bias_, call),
-                          .d_out = call[d_activated_],
-                          .qkv = call[projected_],
-                          .out = call[activated_],
-                          .log_sum_exp = call[log_sum_exp_],
-                          .seq = seq_,
-                          .heads = heads_,
-                          .group = head_group_});
+    call.ops.run(AttentionBackward{.d_qkv = call[d_projected_],
+                                   .d_qkv_sum = rotary ? Tensor{} : gradient_of(in_bias_, call),
+                                   .d_out = call[d_activated_],
+                                   .qkv = call[projected_],
+                                   .out = call[activated_],
+                                   .log_sum_exp = call[log_sum_exp_],
+                                   .seq = seq_,
+                                   .heads = heads_,
+                                   .group = head_group_});
     rotate(call, call[d_projected_], Rotary::Turn::back);
-    if (rotary) vector_gradients_.sum_columns(in_bias_, call[d_projected_], call);
+    if (rotary) sum_columns(in_bias_, call[d_projected_], call);
   }
 
   std::int64_t seq_;
@@ -90,7 +80,6 @@ class Attention final : public HalfBlock {
   std::int64_t head_group_;
   std::vector<std::uint64_t> rotary_steps_;  // none where positions are learned
   int log_sum_exp_;
-  int d_activated_;
 };
 
 }  // namespace

@@ -3,15 +3,14 @@
 #include <string>
 #include <vector>
 
-#include "model/layers/layers.h"
-#include "model/layers/vector_gradients.h"
+#include "model/layers/normed_layer.h"
 
 namespace stagecraft {
 
 // y = x + out_proj(f(in_proj(norm(x)))). In attention, `in_proj` makes Q, K and V; in an MLP it is
 // the up projection, and f is the activation function. Subclasses supply `in_proj` and f together,
 // because back ends fuse them.
-class HalfBlock : public Layer {
+class HalfBlock : public NormedLayer {
  protected:
   struct Design {
     LayerKind kind;
@@ -23,20 +22,23 @@ class HalfBlock : public Layer {
     bool in_has_bias;
   };
 
-  // The subclass's part of F and of B.
+  // What the subclass's parts of F and of B need.
   struct Middle {
-    Kernels forward;           // from normed_, writes projected_, activated_ and `saved`
-    Kernels backward;          // from d_y_, writes d_projected_ and the gradient of in_bias_
-    std::vector<int> saved;    // further tensors that F writes and B reads
-    std::vector<int> scratch;  // further tensors that only B uses
+    std::vector<int> saved;  // further tensors that F writes and B reads
     bool backward_reads_activated = false;
-    double flops = 0;  // of f's own products in F; B has twice as many
+    bool fuses_out_projection = false;  // backward_middle starts from d_y_, not d_activated_
+    double flops = 0;                   // of f's own products in F; B has twice as many
   };
 
   HalfBlock(const LayerContext& context, std::int64_t block, const Design& design);
   // The subclass's constructor ends with this.
   void add_segments(Middle middle);
+  // From normed_, writes projected_, activated_ and Middle::saved.
+  virtual void forward_middle(const LayerCall& call) const = 0;
+  // From d_activated_, writes d_projected_ and the gradient of in_bias_.
+  virtual void backward_middle(const LayerCall& call) const = 0;
 
+  void project_in(const LayerCall& call) const;
   static Tensor weights(const Parameter& parameter, const LayerCall& call) {
     return parameter.in(call.buckets[0].weights);
   }
@@ -44,29 +46,19 @@ class HalfBlock : public Layer {
   Parameter in_weight_;
   Parameter in_bias_;
   Parameter out_weight_;
-  VectorGradients vector_gradients_;
   int d_y_;
-  int normed_;
   int projected_;
   int activated_;
+  int d_activated_;
   int d_projected_;
 
  private:
-  void normalize(const LayerCall& call) const;
   void project_out(const LayerCall& call) const;
-  void backward_through_norm(const LayerCall& call) const;
+  void backward_to_norm(const LayerCall& call) const;
   void backward_weight(const LayerCall& call) const;
 
   Parameter out_bias_;
-  Parameter norm_weight_;
-  Parameter norm_bias_;
-  Norm norm_;
-  float epsilon_;
-  int x_;
   int y_;
-  int d_x_;
-  int stats_;
-  int d_normed_;
 };
 
 }  // namespace stagecraft

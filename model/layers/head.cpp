@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "model/layers/layers.h"
-#include "model/layers/vector_gradients.h"
+#include "model/layers/normed_layer.h"
 
 namespace stagecraft {
 namespace {
@@ -16,13 +15,10 @@ std::int64_t chunk_rows(const MicrobatchShape& shape, std::int64_t padded_vocab)
 
 // The last norm, the logits and the loss. Logits are too large to keep, so B makes them a chunk at
 // a time and takes the loss and both products' gradients from each. That leaves W only the norm's.
-class Head final : public Layer {
+class Head final : public NormedLayer {
  public:
   Head(const LayerContext& context, const Layer& embedding)
-      : Layer(LayerKind::head),
-        vocab_(context.config.vocab),
-        norm_(context.config.family->norm),
-        epsilon_(context.config.norm_epsilon) {
+      : NormedLayer(LayerKind::head), vocab_(context.config.vocab) {
     const ModelConfig& config = context.config;
     const MicrobatchShape& shape = context.shape;
     if (config.tied) {
@@ -33,34 +29,20 @@ class Head final : public Layer {
                    .add_matrix("lm_head.weight", vocab_, config.hidden, kWeightDeviation,
                                config.padded_vocab() - vocab_);
     }
-    Bucket& norm = hold_new(context.buckets);
-    norm_weight_ = norm.add_vector("ln_f.weight", config.hidden, 1);
-    if (norm_ == Norm::layer) norm_bias_ = norm.add_vector("ln_f.bias", config.hidden, 0);
+    add_norm(context, hold_new(context.buckets), "ln_f");
 
     const std::int64_t tokens = shape.tokens();
-    x_ = declare(shape.dtype, tokens, config.hidden, Role::input);
-    d_x_ = declare(shape.dtype, tokens, config.hidden, Role::input_gradient);
-    stats_ = declare(DType::fp32, tokens, 2);
-    normed_ = declare(shape.dtype, tokens, config.hidden);
     logits_ = declare(shape.dtype, chunk_rows(shape, table_.stored_rows), table_.stored_rows);
     losses_ = declare(DType::fp32, 1, tokens);
-    d_normed_ = declare(shape.dtype, tokens, config.hidden);
-    vector_gradients_ = {norm, declare(DType::fp32, 1, norm.vector_size())};
-    mark_cheap(stats_);
-    mark_cheap(normed_);
 
     const double column = tokens * size_of(shape.dtype);
-    const double table = table_.size();
-    const int vectors = vector_gradients_.tensor();
-    add_kernels({Pass::F, {x_}, {stats_, normed_}}, {0, 2 * column * config.hidden},
-                [this](const LayerCall& call) { normalize(call); });
-    add_kernels({Pass::B, {x_, stats_, normed_}, {logits_, losses_, d_normed_, d_x_, vectors}},
-                {6 * table * tokens, column * (2 * vocab_ + 3 * config.hidden) +
-                                         table * (8 + 2 * size_of(shape.dtype))},
+    const double weights = table_.size();
+    add_kernels({Pass::B, {x_, stats_, normed_}, {logits_, losses_, d_normed_, d_x_, d_vectors_}},
+                {6 * weights * tokens, column * (2 * vocab_ + 3 * config.hidden) +
+                                           weights * (8 + 2 * size_of(shape.dtype))},
                 [this](const LayerCall& call) { backward(call); });
-    add_kernels({Pass::W, {vectors}}, {}, [this](const LayerCall& call) {
-      vector_gradients_.add_to(call.buckets[kNorm].gradient, call);
-    });
+    add_kernels({Pass::W, {d_vectors_}}, {},
+                [this](const LayerCall& call) { accumulate_vectors(call); });
     add_kernels({Pass::score, {normed_}, {logits_, losses_}}, {}, [this](const LayerCall& call) {
       score(call, [](std::int64_t /*first*/, const Tensor& /*d_logits*/) {});
     });
@@ -68,23 +50,11 @@ class Head final : public Layer {
 
   void generate(const LayerCall& call) const override {
     normalize(call);
-    call.ops.run(LinearForward{
-        .out = call.logits, .x = call[normed_], .weight = table_.in(call.buckets[kTable].weights)});
+    call.ops.run(LinearForward{.out = call.logits, .x = call[normed_], .weight = table(call)});
   }
 
  private:
-  static constexpr int kTable = 0;  // the buckets
-  static constexpr int kNorm = 1;
-
-  void normalize(const LayerCall& call) const {
-    call.ops.run(LayerNormForward{.out = call[normed_],
-                                  .stats = call[stats_],
-                                  .x = call[x_],
-                                  .weight = norm_weight_.in(call.buckets[kNorm].weights),
-                                  .bias = norm_bias_.in(call.buckets[kNorm].weights),
-                                  .epsilon = epsilon_,
-                                  .norm = norm_});
-  }
+  Tensor table(const LayerCall& call) const { return table_.in(call.buckets[0].weights); }
 
   // Writes the microbatch's loss, and calls `use` with each chunk's first row and logit gradients.
   template <typename Use>
@@ -94,9 +64,8 @@ class Head final : public Layer {
     for (std::int64_t first = 0; first < normed.rows; first += chunk.rows) {
       const std::int64_t rows = std::min(chunk.rows, normed.rows - first);
       const Tensor logits = chunk.row_range(0, rows);
-      call.ops.run(LinearForward{.out = logits,
-                                 .x = normed.row_range(first, rows),
-                                 .weight = table_.in(call.buckets[kTable].weights)});
+      call.ops.run(
+          LinearForward{.out = logits, .x = normed.row_range(first, rows), .weight = table(call)});
       call.ops.run(CrossEntropy{.logits = logits,
                                 .losses = call[losses_].element_range(first, rows),
                                 .targets = call.batch.targets.element_range(first, rows),
@@ -111,36 +80,19 @@ class Head final : public Layer {
     score(call, [&](std::int64_t first, const Tensor& d_logits) {
       call.ops.run(LinearBackwardInput{.d_x = call[d_normed_].row_range(first, d_logits.rows),
                                        .d_out = d_logits,
-                                       .weight = table_.in(call.buckets[kTable].weights)});
-      call.ops.run(LinearBackwardWeight{.d_weight = table_.in(call.buckets[kTable].gradient),
+                                       .weight = table(call)});
+      call.ops.run(LinearBackwardWeight{.d_weight = table_.in(call.buckets[0].gradient),
                                         .d_out = d_logits,
                                         .x = call[normed_].row_range(first, d_logits.rows)});
     });
-    vector_gradients_.prepare(call);
-    call.ops.run(LayerNormBackward{.d_x = call[d_x_],
-                                   .d_weight = vector_gradients_.of(norm_weight_, call),
-                                   .d_bias = vector_gradients_.of(norm_bias_, call),
-                                   .d_out = call[d_normed_],
-                                   .x = call[x_],
-                                   .stats = call[stats_],
-                                   .weight = norm_weight_.in(call.buckets[kNorm].weights),
-                                   .norm = norm_});
+    clear_vector_gaps(call);
+    backward_through_norm(call);
   }
 
   std::int64_t vocab_;
-  Norm norm_;
-  float epsilon_;
   Parameter table_;
-  Parameter norm_weight_;
-  Parameter norm_bias_;
-  VectorGradients vector_gradients_;
-  int x_;
-  int d_x_;
-  int stats_;
-  int normed_;
   int logits_;
   int losses_;
-  int d_normed_;
 };
 
 }  // namespace

@@ -37,6 +37,8 @@ void Layer::add_kernels(Segment segment, const Work& work, Kernels kernels) {
 }
 
 void Layer::add_collective(Pass pass, Collective collective, Axis axis, int from, int to) {
+  if (collective == Collective::reduce_scatter && tensors_[from].shape.dtype != DType::fp32)
+    throw std::logic_error("a layer's reduce-scatter is given a tensor that is not fp32");
   add_kernels({pass, {from}, {to}, collective, axis}, {}, nullptr);
 }
 

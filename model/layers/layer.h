@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kernels/device.h"
@@ -104,8 +104,9 @@ class Layer {
   // Returns the tensor's index, by which segments and calls name it.
   int declare(DType dtype, std::int64_t rows, std::int64_t cols, Role role = Role::own);
   void mark_cheap(int tensor) { tensors_[tensor].cheap = true; }
+  double bytes_of(int tensor) const { return tensors_[tensor].shape.bytes(); }
 
-  // These append a segment to its pass.
+  // These append a segment to its pass. A reduce-scatter takes fp32 tensors.
   void add_kernels(Segment segment, const Work& work, Kernels kernels);
   void add_collective(Pass pass, Collective collective, Axis axis, int from, int to);
 

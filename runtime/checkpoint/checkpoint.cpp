@@ -8,8 +8,6 @@
 namespace stagecraft {
 namespace {
 
-constexpr std::int64_t kFloat = sizeof(float);
-
 MappedFile map_or_blame(const std::filesystem::path& path) {
   std::error_code error;
   if (!exists(path, error) && !error)
@@ -17,7 +15,9 @@ MappedFile map_or_blame(const std::filesystem::path& path) {
   return MappedFile(path.string());
 }
 
-Region whole_of(const Parameter& parameter) { return {0, parameter.cols, 0, parameter.size()}; }
+Region whole_of(const Parameter& parameter) {
+  return {parameter.cols, 0, parameter.cols, 0, parameter.size()};
+}
 
 }  // namespace
 
@@ -39,7 +39,7 @@ const Checkpoint::OpenFile& Checkpoint::open(const ShardFile& file) const {
         fmt::format("'{}' has {} bytes instead of {}", mapping.path(), mapping.size(), file.bytes));
   }
   std::int64_t header_bytes = file.bytes;
-  for (const Piece& piece : file.pieces) header_bytes -= piece.count * kFloat;
+  for (const Piece& piece : file.pieces) header_bytes -= piece.count * kFp32Bytes;
   if (checksum_of(mapping.bytes().substr(0, header_bytes)) != file.header_checksum) {
     throw DamagedCheckpoint(
         fmt::format("the header of '{}' does not match its checksum", mapping.path()));
@@ -57,7 +57,8 @@ void Checkpoint::visit_strip(const std::string& tensor, const Strip& strip, std:
     if (start > next || stop <= next) continue;
     const std::map<std::string, StoredTensor>& stored = open(*source.file).tensors;
     const auto found = stored.find(tensor);
-    if (found == stored.end() || std::ssize(found->second.bytes) != source.piece->count * kFloat)
+    if (found == stored.end() ||
+        std::ssize(found->second.bytes) != source.piece->count * kFp32Bytes)
       break;
     visitor(source, found->second.bytes, next - start, stop - start);
     next = stop;
@@ -68,7 +69,7 @@ void Checkpoint::visit_strip(const std::string& tensor, const Strip& strip, std:
   }
 }
 
-void Checkpoint::visit(const std::string& tensor, std::int64_t width, const Region& region,
+void Checkpoint::visit(const std::string& tensor, const Region& region,
                        const Visitor& visitor) const {
   const std::int64_t end = region.first + region.count;
   const auto listed = sources_.find(tensor);
@@ -76,9 +77,9 @@ void Checkpoint::visit(const std::string& tensor, std::int64_t width, const Regi
   std::int64_t next = region.first_column;
   const std::int64_t end_column = region.first_column + region.columns;
   for (const auto& [stored, strip] : listed->second) {
-    const auto [first_column, columns] = stored.value_or(Piece::Columns{0, width});
+    const auto [first_column, columns] = stored.value_or(Piece::Columns{0, region.width});
     if (next >= end_column || first_column > next || first_column + columns <= next ||
-        first_column + columns > width)
+        first_column + columns > region.width)
       continue;
     if (first_column == region.first_column && columns == region.columns)
       return visit_strip(tensor, strip, region.first, end, visitor);
@@ -100,15 +101,14 @@ void Checkpoint::verify_assets() const {
   }
 }
 
-std::int64_t Checkpoint::verify(const std::string& tensor, std::int64_t width,
-                                const Region& region) const {
+std::int64_t Checkpoint::verify(const std::string& tensor, const Region& region) const {
   std::int64_t checked = 0;
   const Visitor check = [&](const Source& source, std::string_view bytes, std::int64_t first,
                             std::int64_t end) {
     const std::vector<std::string>& checksums = source.piece->checksums;
     for (std::int64_t chunk = first / kChecksumElements; chunk * kChecksumElements < end; ++chunk) {
       const std::string_view part =
-          bytes.substr(chunk * kChecksumElements * kFloat, kChecksumElements * kFloat);
+          bytes.substr(chunk * kChecksumElements * kFp32Bytes, kChecksumElements * kFp32Bytes);
       checked += std::ssize(part);
       if (chunk < std::ssize(checksums) && checksum_of(part) == checksums[chunk]) continue;
       throw DamagedCheckpoint(fmt::format("{} in '{}' does not match its checksum",
@@ -116,12 +116,12 @@ std::int64_t Checkpoint::verify(const std::string& tensor, std::int64_t width,
                                           (folder_ / source.file->name).string()));
     }
   };
-  visit(tensor, width, region, check);
+  visit(tensor, region, check);
   return checked;
 }
 
 std::int64_t Checkpoint::verify(const Parameter& parameter) const {
-  return verify(parameter.name, parameter.cols, whole_of(parameter));
+  return verify(parameter.name, whole_of(parameter));
 }
 
 std::int64_t Checkpoint::verify(const Model& model, const Plan& plan, int rank) const {
@@ -132,17 +132,18 @@ std::int64_t Checkpoint::verify(const Model& model, const Plan& plan, int rank) 
       checked += verify(parameter);
   }
   for (const ShardPiece& piece : shard_pieces(model, plan, rank)) {
-    if (piece.moment >= 0) checked += verify(piece.tensor(), piece.parameter.cols, piece.region);
+    if (piece.moment >= 0) checked += verify(piece.tensor(), piece.region);
   }
   return checked;
 }
 
 // Copies each stored row's overlap with the region.
-void Checkpoint::read(const std::string& tensor, std::int64_t width, const Region& region,
+void Checkpoint::read(const std::string& tensor, const Region& region,
                       std::span<float> values) const {
-  visit(tensor, width, region,
+  visit(tensor, region,
         [&](const Source& source, std::string_view bytes, std::int64_t first, std::int64_t end) {
-          const auto [first_column, columns] = source.piece->columns.value_or(Piece::Columns{0, width});
+          const auto [first_column, columns] =
+              source.piece->columns.value_or(Piece::Columns{0, region.width});
           for (std::int64_t next = first; next < end;) {
             const std::int64_t row = (source.piece->first + next) / columns;
             const std::int64_t column = (source.piece->first + next) % columns;
@@ -154,15 +155,15 @@ void Checkpoint::read(const std::string& tensor, std::int64_t width, const Regio
             const std::int64_t to =
                 std::min({start + count, row_start + region.columns, region.count});
             if (from < to)
-              std::memcpy(&values[from], &bytes[(next + from - start) * kFloat],
-                          (to - from) * kFloat);
+              std::memcpy(&values[from], &bytes[(next + from - start) * kFp32Bytes],
+                          (to - from) * kFp32Bytes);
             next += count;
           }
         });
 }
 
 void Checkpoint::read(const Parameter& parameter, std::span<float> values) const {
-  read(parameter.name, parameter.cols, whole_of(parameter), values);
+  read(parameter.name, whole_of(parameter), values);
 }
 
 void Checkpoint::restore_moments(const Model& model, const Plan& plan, int rank,
@@ -171,7 +172,7 @@ void Checkpoint::restore_moments(const Model& model, const Plan& plan, int rank,
   for (const ShardPiece& piece : shard_pieces(model, plan, rank)) {
     if (piece.moment < 0) continue;
     values.resize(piece.region.count);
-    read(piece.tensor(), piece.parameter.cols, piece.region, values);
+    read(piece.tensor(), piece.region, values);
     upload_weights(values, piece.in(store), stream);
   }
 }

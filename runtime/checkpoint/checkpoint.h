@@ -48,14 +48,11 @@ class Checkpoint final : public WeightSource {
   using Visitor = std::function<void(const Source&, std::string_view bytes, std::int64_t first,
                                      std::int64_t end)>;
 
-  // `width` is the whole tensor's.
-  std::int64_t verify(const std::string& tensor, std::int64_t width, const Region& region) const;
-  void read(const std::string& tensor, std::int64_t width, const Region& region,
-            std::span<float> values) const;
+  std::int64_t verify(const std::string& tensor, const Region& region) const;
+  void read(const std::string& tensor, const Region& region, std::span<float> values) const;
   // Visits the stored elements that cover the region. Where the stored columns are not the
   // region's, these are whole rows.
-  void visit(const std::string& tensor, std::int64_t width, const Region& region,
-             const Visitor& visitor) const;
+  void visit(const std::string& tensor, const Region& region, const Visitor& visitor) const;
   void visit_strip(const std::string& tensor, const Strip& strip, std::int64_t first,
                    std::int64_t end, const Visitor& visitor) const;
   const OpenFile& open(const ShardFile& file) const;

@@ -8,8 +8,6 @@
 namespace stagecraft {
 namespace {
 
-constexpr std::int64_t kFloat = sizeof(float);
-
 std::vector<std::int64_t> stored_shape(const ShardPiece& piece) {
   const Parameter& parameter = piece.parameter;
   if (parameter.is_matrix && piece.region.count == parameter.size())
@@ -22,7 +20,7 @@ std::vector<std::int64_t> stored_shape(const ShardPiece& piece) {
 Snapshot::Snapshot(Device& device, const Model& model, const Plan& plan, int rank)
     : file_name_(fmt::format("rank-{:05}.safetensors", rank)),
       pieces_(shard_pieces(model, plan, rank)) {
-  for (const ShardPiece& piece : pieces_) bytes_ += piece.region.count * kFloat;
+  for (const ShardPiece& piece : pieces_) bytes_ += piece.region.count * kFp32Bytes;
   data_ = device.allocate(std::max<std::int64_t>(bytes_, 1), Memory::pinned_host);
 }
 
@@ -36,15 +34,11 @@ void Snapshot::take(const ParameterStore& store, Stream& stream) {
   stream.synchronize();
 }
 
-std::string Snapshot::header() const {
+ShardFile Snapshot::write(const std::filesystem::path& folder) const {
   std::vector<PlannedTensor> tensors;
   tensors.reserve(pieces_.size());
   for (const ShardPiece& piece : pieces_) tensors.push_back({piece.tensor(), stored_shape(piece)});
-  return safetensors_header(tensors, DType::fp32);
-}
-
-ShardFile Snapshot::write(const std::filesystem::path& folder) const {
-  const std::string head = header();
+  const std::string head = safetensors_header(tensors, DType::fp32);
   const std::string_view data(reinterpret_cast<const char*>(data_.get()), bytes_);
   write_durably(folder / file_name_, std::array<std::string_view, 2>{head, data});
 
@@ -54,10 +48,9 @@ ShardFile Snapshot::write(const std::filesystem::path& folder) const {
   for (const ShardPiece& piece : pieces_) {
     const Region& region = piece.region;
     Piece& listed = file.pieces.emplace_back(Piece{piece.tensor(), region.first, region.count});
-    if (region.columns < piece.parameter.cols)
-      listed.columns = {region.first_column, region.columns};
+    if (region.columns < region.width) listed.columns = {region.first_column, region.columns};
     for (std::int64_t done = 0; done < region.count; done += kChecksumElements) {
-      const std::int64_t bytes = std::min(kChecksumElements, region.count - done) * kFloat;
+      const std::int64_t bytes = std::min(kChecksumElements, region.count - done) * kFp32Bytes;
       listed.checksums.push_back(checksum_of(rest.substr(0, bytes)));
       rest.remove_prefix(bytes);
     }

@@ -19,8 +19,6 @@ class Snapshot {
   ShardFile write(const std::filesystem::path& folder) const;
 
  private:
-  std::string header() const;
-
   std::string file_name_;
   std::vector<ShardPiece> pieces_;
   std::int64_t bytes_ = 0;

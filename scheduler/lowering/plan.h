@@ -60,6 +60,7 @@ constexpr int stream_of(Tier tier) { return tier == Tier::host ? kHostStream : k
 constexpr int stream_of(Axis axis) { return kFirstAxisStream + static_cast<int>(axis); }
 
 inline constexpr std::int64_t kAbsent = -1;
+inline constexpr std::int64_t kFp32Bytes = 4;
 
 // A run of bytes in a tier.
 struct Extent {

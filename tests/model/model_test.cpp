@@ -71,6 +71,18 @@ TEST(Model, RefusesShapesThatCannotWork) {
   EXPECT_THAT([&] { validate(config, {}); }, refuses("layer count is 0"));
 }
 
+TEST(Layer, SumsOnlyFp32OverRanks) {
+  struct Summing : Layer {
+    explicit Summing(DType dtype) : Layer(LayerKind::mlp) {
+      const int terms = declare(dtype, 2, 8);
+      add_collective(Pass::F, Collective::reduce_scatter, Axis::tensor, terms,
+                     declare(dtype, 1, 8));
+    }
+  };
+  EXPECT_NO_THROW(Summing{DType::fp32});
+  EXPECT_THROW(Summing{DType::bf16}, std::logic_error);
+}
+
 std::vector<float> drawn(std::uint64_t seed, const char* name) {
   Bucket bucket;
   bucket.add_matrix(name, 256, 256, 0.02F);

@@ -23,8 +23,7 @@ Layout layout_for(ProcessGroup& group, const KernelContext& kernels, const Model
 
 void LivelyWeights::read(const Parameter& parameter, std::span<float> values) const {
   Parameter lively = parameter;
-  lively.initializer.deviation =
-      parameter.is_matrix ? 1 / std::sqrt(static_cast<float>(parameter.cols)) : 0.2F;
+  lively.deviation = parameter.is_matrix ? 1 / std::sqrt(static_cast<float>(parameter.cols)) : 0.2F;
   random_weights(7)->read(lively, values);
   for (float& value : values) value = from_bf16(to_bf16(value));
 }
