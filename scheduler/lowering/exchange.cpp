@@ -8,7 +8,6 @@ namespace {
 using Address = Exchange::Address;
 using Space = Exchange::Space;
 
-constexpr std::int64_t kFloat = sizeof(float);
 constexpr bool kSend = true;
 constexpr bool kReceive = false;
 
@@ -59,7 +58,7 @@ Exchange layer_collective(const Mesh& mesh, int rank, const Instruction& instruc
 // The rank sums its shard of every holder's gradient, into the gradient of its own first holder.
 Exchange reduce_scatter_gradients(const Sharding& sharding, int rank) {
   const Sharding::Shard& own = *sharding.shard_of(rank);
-  Exchange exchange{.term_bytes = own.count * kFloat};
+  Exchange exchange{.term_bytes = own.count * kFp32Bytes};
   Address staged{Space::staging};
   for (const Sharding::Holder& holder : sharding.holders) {
     if (holder.rank != rank) {
@@ -68,10 +67,11 @@ Exchange reduce_scatter_gradients(const Sharding& sharding, int rank) {
       staged.offset += exchange.term_bytes;
       continue;
     }
-    exchange.terms.push_back({Space::gradient, own.first * kFloat, holder.layer});
+    exchange.terms.push_back({Space::gradient, own.first * kFp32Bytes, holder.layer});
     for (const auto& [peer, first, count] : sharding.shards) {
       if (peer != rank)
-        add(exchange, kSend, peer, {Space::gradient, first * kFloat, holder.layer}, count * kFloat);
+        add(exchange, kSend, peer, {Space::gradient, first * kFp32Bytes, holder.layer},
+            count * kFp32Bytes);
     }
   }
   exchange.result = *std::ranges::find(exchange.terms, Space::gradient, &Address::space);

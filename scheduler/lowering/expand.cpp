@@ -37,8 +37,8 @@ class Expander {
 
   // The nodes that are added from here on have this phase.
   void mark(int rank, Action action, Phase phase) {
-    phase_ = phase;
-    graph_.add_compute(rank, {{.action = action, .phase = phase}});
+    graph_.phase = phase;
+    graph_.add_compute(rank, {{.action = action}});
   }
 
   void add_op(int rank, int column, const Op& op, int first_layer, int end_layer) {
@@ -83,7 +83,7 @@ class Expander {
   struct Uses {
     int first = -1;
     int last = -1;
-    int writer = -1;
+    int writer = -1;  // the last, recomputation aside
   };
 
   std::int64_t add_value(std::int64_t bytes) {
@@ -135,7 +135,6 @@ class Expander {
     const int number = static_cast<int>(graph_.nodes.size());
     Node node{.instruction = pattern, .ranks = {rank}};
     Instruction& instruction = node.instruction;
-    instruction.phase = phase_;
     instruction.op = op;
     instruction.layer = layer;
     for (std::int64_t& operand : instruction.operands) {
@@ -148,7 +147,9 @@ class Expander {
       uses.last = number;
     }
     for (std::size_t index = 0; index < described.segments.size(); ++index) {
-      if (!has_segment(instruction.segments, index)) continue;
+      // A segment that runs again may also write the layer's output, which left after F.
+      if (!has_segment(instruction.segments, index) || pattern.action == Action::recompute)
+        continue;
       for (const int tensor : described.segments[index].writes)
         uses_[values[tensor]].writer = number;
     }
@@ -188,7 +189,7 @@ class Expander {
     instruction.stream =
         kFirstLinkStream +
         static_cast<int>(std::ranges::lower_bound(plan_.links, link) - plan_.links.begin());
-    instruction.phase = source.instruction.phase;
+    graph_.phase = source.instruction.phase;
     instruction.op = source.instruction.op;
     instruction.layer = source.instruction.layer;
     instruction.operands = sent;
@@ -200,7 +201,6 @@ class Expander {
   const Workload& workload_;
   const Plan& plan_;
   std::vector<LayerPasses> passes_;  // by layer
-  Phase phase_ = Phase::body;
   Graph graph_;
   std::vector<Uses> uses_;                   // by value
   std::vector<std::vector<Values>> values_;  // by microbatch

@@ -26,8 +26,10 @@ struct Graph {
   std::vector<int> last_compute;          // by rank: the end of its compute stream so far
   // By rank and layer: the last node of any backward, after which the layer's gradients are whole.
   std::vector<std::vector<int>> last_backward;
+  Phase phase = Phase::body;  // of the nodes that are added from here on
 
   int add(Node node) {
+    node.instruction.phase = phase;
     nodes.push_back(std::move(node));
     return static_cast<int>(nodes.size()) - 1;
   }
@@ -63,6 +65,12 @@ void pace_reductions(Graph& graph, const std::vector<int>& order, const Plan& pl
 
 // Each rank's part of the order, with a wait for each of its own nodes that another depends on.
 std::vector<Program> project(const Graph& graph, const std::vector<int>& order);
+
+// Assigns the buffers of one rank's program, whose operands are still values, and adds the copies
+// that its row, the policy and the limit call for. Copies involve no other rank, so they may stand
+// anywhere in the global order.
+void fit_in_memory(Plan& plan, int rank, const std::vector<Op>& row, const Workload& workload,
+                   const StepOptions& options, std::vector<std::int64_t>& value_bytes);
 
 // Removes the waits that an earlier one already covers, and marks the instructions that are
 // awaited.

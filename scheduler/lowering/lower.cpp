@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 #include "scheduler/lowering/graph.h"
-#include "scheduler/lowering/offload/fit.h"
 
 namespace stagecraft {
 namespace {

@@ -12,7 +12,8 @@ Instruction exchange_for(const Workload::Layer& layer, const Segment& segment, c
   const bool sums = segment.collective == Collective::reduce_scatter;
   const std::int64_t in = layer.tensors[segment.reads.at(0)].bytes;
   const std::int64_t out = layer.tensors[segment.writes.at(0)].bytes;
-  if (segment.axis == Axis::pipeline || out % (sums ? 1 : members) != 0 ||
+  if (segment.axis == Axis::pipeline || segment.reads == segment.writes ||
+      out % (sums ? 1 : members) != 0 ||
       in * (gathers ? members : 1) != out * (sums ? members : 1)) {
     throw std::logic_error("a layer's collective does not suit its tensors or the mesh");
   }

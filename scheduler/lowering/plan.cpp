@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace stagecraft {
-namespace {
-
-constexpr std::int64_t kFloat = 4;
-
-}  // namespace
 
 std::int64_t Instruction::copied_bytes() const {
   std::int64_t bytes = 0;
@@ -57,7 +52,7 @@ double kernel_seconds(const Workload& workload, const Instruction& instruction) 
 }
 
 std::int64_t state_bytes(const Plan& plan, const Workload& workload, const Sharding::Shard& shard) {
-  return shard.count * kFloat * (workload.moments + (plan.has_master_weights() ? 1 : 0));
+  return shard.count * kFp32Bytes * (workload.moments + (plan.has_master_weights() ? 1 : 0));
 }
 
 RankMemory memory_of(const Plan& plan, const Workload& workload, int rank) {
@@ -72,14 +67,14 @@ RankMemory memory_of(const Plan& plan, const Workload& workload, int rank) {
     const Sharding::Shard* shard = sharding.shard_of(rank);
     if (shard == nullptr) continue;
     const std::int64_t size = workload.buckets[bucket].size;
-    const int local = sharding.holders_on(rank);
+    const std::int64_t local = std::ranges::count(sharding.holders, rank, &Sharding::Holder::rank);
     const std::int64_t remote = std::ssize(sharding.holders) - local;
     memory.weights += size * plan.weight_element_bytes;
     if (plan.purpose == Purpose::evaluate) continue;
-    memory.gradients += size * kFloat * local;
+    memory.gradients += size * kFp32Bytes * local;
     if (program.offloaded_state_of(bucket) == nullptr)
       memory.optimizer += state_bytes(plan, workload, *shard);
-    memory.staging = std::max(memory.staging, shard->count * kFloat * remote);
+    memory.staging = std::max(memory.staging, shard->count * kFp32Bytes * remote);
   }
   return memory;
 }

@@ -27,7 +27,8 @@ enum class Collective : std::uint8_t {
 };
 
 // A part of a pass: either kernels, or one collective along an axis of the mesh other than the
-// pipeline. A collective reads one tensor and writes another. Only one pass may write a tensor.
+// pipeline. A collective reads one tensor and writes another. Of F, B and W, only one may write a
+// given tensor.
 struct Segment {
   Pass pass = Pass::F;
   std::vector<int> reads;  // indices into the layer's tensors

@@ -26,10 +26,6 @@ const Sharding::Shard* Sharding::shard_of(int rank) const {
   return found == shards.end() || found->rank != rank ? nullptr : &*found;
 }
 
-int Sharding::holders_on(int rank) const {
-  return static_cast<int>(std::ranges::count(holders, rank, &Holder::rank));
-}
-
 // Holders go by pipeline and then by layer, an order that no split or one-way schedule changes.
 std::vector<std::vector<Sharding>> shard_buckets(const Workload& workload, const Mesh& mesh,
                                                  const std::vector<std::set<int>>& ranks_of) {

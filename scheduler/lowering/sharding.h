@@ -29,7 +29,6 @@ struct Sharding {
   std::int64_t first_tile = 0;  // the place of its first norm tile among all the model's
 
   const Shard* shard_of(int rank) const;  // null if the rank has no holder
-  int holders_on(int rank) const;
 };
 
 // By bucket and slice. `ranks_of` has, for each layer, the places along the pipeline that run it.

@@ -12,16 +12,16 @@ bool spans_ranks(const Plan& plan, int bucket) {
   return plan.shardings[bucket][0].shards.size() > 1;
 }
 
-// The places along the pipeline that hold the bucket.
-std::vector<int> holding_ranks(const Plan& plan, int bucket) {
+// A node for the places along the pipeline that hold the bucket.
+Node exchange_of_bucket(const Plan& plan, Collective collective, int bucket) {
   std::set<int> ranks;
   for (const Sharding::Shard& shard : plan.shardings[bucket][0].shards)
     ranks.insert(plan.mesh.index(shard.rank, Axis::pipeline));
-  return {ranks.begin(), ranks.end()};
-}
-
-Instruction exchange_of_bucket(Collective collective, int bucket, int stream) {
-  return {.action = Action::exchange, .collective = collective, .stream = stream, .bucket = bucket};
+  const Instruction exchange{.action = Action::exchange,
+                             .collective = collective,
+                             .stream = kReductionStream,
+                             .bucket = bucket};
+  return {exchange, {ranks.begin(), ranks.end()}};
 }
 
 // A bucket on several ranks is reduced on the reduction stream as soon as its holders' gradients
@@ -29,9 +29,7 @@ Instruction exchange_of_bucket(Collective collective, int bucket, int stream) {
 std::map<int, int> add_reductions(Graph& graph, const Plan& plan, const std::vector<int>& buckets) {
   std::map<int, int> reductions;
   for (const int bucket : buckets) {
-    Node node{
-        .instruction = exchange_of_bucket(Collective::reduce_scatter, bucket, kReductionStream),
-        .ranks = holding_ranks(plan, bucket)};
+    Node node = exchange_of_bucket(plan, Collective::reduce_scatter, bucket);
     if (!spans_ranks(plan, bucket)) {
       node.instruction.stream = kComputeStream;
       graph.add_compute(node.ranks[0], node);
@@ -53,8 +51,7 @@ void add_updates(Graph& graph, const Plan& plan, std::vector<int> buckets, Actio
   std::ranges::stable_partition(
       buckets, [&](int bucket) { return spans_ranks(plan, bucket) == (action == Action::update); });
   for (const int bucket : buckets) {
-    Node gather{.instruction = exchange_of_bucket(Collective::all_gather, bucket, kReductionStream),
-                .ranks = holding_ranks(plan, bucket)};
+    Node gather = exchange_of_bucket(plan, Collective::all_gather, bucket);
     for (const int rank : gather.ranks) {
       Node update{.instruction = {.action = action, .bucket = bucket}};
       if (reductions.contains(bucket)) update.after = {reductions.at(bucket)};
@@ -76,40 +73,34 @@ void add_finish(Graph& graph) {
   }
 }
 
-template <typename Add>
-void add_in_phase(Graph& graph, Phase phase, const Add& add) {
-  const std::size_t first = graph.nodes.size();
-  add();
-  for (Node& node : std::span(graph.nodes).subspan(first)) node.instruction.phase = phase;
-}
-
 // The norm check stays off the compute stream, which by then may have the next step's prefix.
 void add_post_validation(Graph& graph, const Plan& plan, const std::vector<int>& buckets,
                          Node totals, const std::map<int, int>& reductions) {
   add_updates(graph, plan, buckets, Action::speculative_update, reductions);
   add_finish(graph);
-  std::vector<int> norms;  // by rank
-  add_in_phase(graph, Phase::norm_check, [&] {
-    const int summed = graph.add(std::move(totals));
-    for (int rank = 0; rank < plan.mesh.pipeline; ++rank) {
-      norms.push_back(
-          graph.add({.instruction = {.action = Action::take_norm, .stream = kReductionStream},
-                     .ranks = {rank},
-                     .after = {summed}}));
-    }
-  });
-  add_in_phase(graph, Phase::commit, [&] {
-    const std::size_t first = graph.nodes.size();
-    add_updates(graph, plan, buckets, Action::update);
-    for (Node& node : std::span(graph.nodes).subspan(first))
-      node.after.push_back(norms[node.ranks[0]]);
-    add_finish(graph);
-  });
+
+  graph.phase = Phase::norm_check;
+  const int summed = graph.add(std::move(totals));
+  std::vector<int> norms(plan.mesh.pipeline);  // by rank
+  for (int rank = 0; rank < plan.mesh.pipeline; ++rank) {
+    norms[rank] =
+        graph.add({.instruction = {.action = Action::take_norm, .stream = kReductionStream},
+                   .ranks = {rank},
+                   .after = {summed}});
+  }
+
+  graph.phase = Phase::commit;
+  const std::size_t first = graph.nodes.size();
+  add_updates(graph, plan, buckets, Action::update);
+  for (Node& node : std::span(graph.nodes).subspan(first))
+    node.after.push_back(norms[node.ranks[0]]);
+  add_finish(graph);
 }
 
 }  // namespace
 
 void add_step_end(Graph& graph, const Plan& plan, const Workload& workload) {
+  graph.phase = Phase::body;
   std::vector<int> trained;
   for (int bucket = 0; bucket < plan.buckets(); ++bucket) {
     if (plan.purpose == Purpose::train && workload.buckets[bucket].trains)

@@ -15,7 +15,6 @@ namespace {
 
 using simulation::Delivery;
 
-constexpr double kFloatBytes = 4;
 constexpr double kNotYet = -1;
 
 // One stream of one rank. An instruction first exchanges its messages, and then does its work.
@@ -39,19 +38,6 @@ struct Rank {
 bool communicates(const Instruction& instruction) {
   return instruction.action == Action::sum_totals ||
          (instruction.action == Action::exchange && instruction.stream != kComputeStream);
-}
-
-// An exchange's messages to one peer travel as one, and so do those from it.
-std::vector<Delivery> deliveries_of(const Exchange& exchange, int rank, int stream) {
-  std::map<std::pair<int, bool>, double> bytes;  // by peer, and whether they come from it
-  for (const Exchange::Message& message : exchange.messages)
-    bytes[{message.peer, !message.sends}] += static_cast<double>(message.bytes);
-  std::vector<Delivery> deliveries;
-  for (const auto& [key, total] : bytes) {
-    const auto [peer, incoming] = key;
-    deliveries.push_back({incoming ? peer : rank, incoming ? rank : peer, stream, total});
-  }
-  return deliveries;
 }
 
 class Simulator {
@@ -133,17 +119,21 @@ class Simulator {
     if (lane.messages_left == 0) begin_work(rank, instruction.stream);
   }
 
-  // A message leaves when the later of its two ranks reaches the exchange.
+  // An exchange's messages to one peer travel as one, and so do those from it. They leave when the
+  // later of the two ranks reaches the exchange.
   void post(int rank, Lane& lane, const Instruction& instruction) {
     const Exchange exchange = exchange_of(plan_, rank, instruction);
     lane.summed_bytes = static_cast<double>(exchange.term_bytes * std::ssize(exchange.terms));
-    for (const Delivery& delivery : deliveries_of(exchange, rank, instruction.stream)) {
-      ++lane.messages_left;
-      const int peer = delivery.from == rank ? delivery.to : delivery.from;
+    std::map<std::pair<int, bool>, double> bytes;  // by peer, and whether they come from it
+    for (const Exchange::Message& message : exchange.messages)
+      bytes[{message.peer, !message.sends}] += static_cast<double>(message.bytes);
+    lane.messages_left = static_cast<int>(bytes.size());
+    for (const auto& [key, total] : bytes) {
+      const auto [peer, incoming] = key;
       const Lane& theirs = lane_of(peer, instruction.stream);
-      if (theirs.busy && current(peer, theirs).position == instruction.position) {
-        traffic_.send(delivery, now_);
-      }
+      if (!theirs.busy || current(peer, theirs).position != instruction.position) continue;
+      traffic_.send({incoming ? peer : rank, incoming ? rank : peer, instruction.stream, total},
+                    now_);
     }
   }
 
@@ -160,7 +150,7 @@ class Simulator {
   void join_totals() {
     if (++at_totals_ < rank_count()) return;
     const double bytes =
-        kFloatBytes * (plan_.norm_tiles + plan_.microbatches * plan_.mesh.pipelines());
+        kFp32Bytes * (plan_.norm_tiles + plan_.microbatches * plan_.mesh.pipelines());
     double ends = now_;
     for (int distance = 1; distance < rank_count(); distance *= 2) {
       ends += network_.between(0, std::min(2 * distance, rank_count()) - 1).seconds(bytes);
@@ -182,7 +172,7 @@ class Simulator {
     const auto elements = [&] { return optimizer_elements(plan_, workload_, rank, instruction); };
     switch (instruction.action) {
       case Action::exchange:
-        return optimizer_.reduce * (lane_of(rank, instruction.stream).summed_bytes / kFloatBytes);
+        return optimizer_.reduce * (lane_of(rank, instruction.stream).summed_bytes / kFp32Bytes);
       case Action::store: return channel_of(instruction).store_seconds(instruction.copied_bytes());
       case Action::load: return channel_of(instruction).load_seconds(instruction.copied_bytes());
       case Action::begin:
@@ -252,7 +242,7 @@ double optimizer_elements(const Plan& plan, const Workload& workload, int rank,
                           const Instruction& instruction) {
   const Action action = instruction.action;
   if (action == Action::clear || (action == Action::begin && instruction.phase == Phase::body)) {
-    return static_cast<double>(memory_of(plan, workload, rank).gradients) / kFloatBytes;
+    return static_cast<double>(memory_of(plan, workload, rank).gradients) / kFp32Bytes;
   }
   const bool reduces = instruction.reduces_gradients();
   if (!reduces && action != Action::speculative_update && action != Action::update) return 0;

@@ -81,16 +81,12 @@ StepSummary summarize(const Plan& plan, const StepSpans& spans) {
     }
     first_start = std::min(first_start, own_start);
     finished = std::max(finished, free_from);
-  }
-  // Ranks begin one by one, and one that begins early only waits, unless it has the first op.
-  summary.step = finished - std::min(began, first_start);
-  if (plan.sync == OptimizerSync::post_validate) {
-    summary.step = 0;
-    for (std::size_t rank = 0; rank < spans.size(); ++rank) {
+    if (plan.sync == OptimizerSync::post_validate)
       summary.step =
           std::max(summary.step, stretch_without_barrier(plan.program_of(rank), spans[rank]));
-    }
   }
+  // Ranks begin one by one, and one that begins early only waits, unless it has the first op.
+  if (plan.sync == OptimizerSync::barrier) summary.step = finished - std::min(began, first_start);
   summary.makespan = last_end - first_start;
   for (StepSummary::Rank& times : summary.ranks) {
     times.wait = std::max(0.0, summary.step - times.compute - times.optimizer);

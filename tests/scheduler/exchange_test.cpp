@@ -5,6 +5,7 @@
 #include "scheduler/schedules.h"
 #include "scheduler/simulation/simulate.h"
 #include "scheduler/timing/summary.h"
+#include "tests/scheduler/program_checks.h"
 
 namespace stagecraft {
 namespace {
@@ -79,6 +80,25 @@ TEST(Exchange, AReduceScatterSumsInTheOrderOfTheRanks) {
 TEST(Exchange, TensorsThatDoNotSuitTheMeshAreRefused) {
   EXPECT_THROW(plan_of(around(Collective::all_gather, 60)), std::logic_error);
   EXPECT_THROW(plan_of(around(Collective::reduce_scatter, 30)), std::logic_error);
+}
+
+TEST(Exchange, ACollectiveMayNotWriteWhatItReads) {
+  Workload workload = around(Collective::all_to_all, 30);
+  workload.layers[0].segments[1].writes = {0};
+  EXPECT_THROW(plan_of(workload), std::logic_error);
+}
+
+TEST(Exchange, KernelsFollowAWholeChainOfCollectives) {
+  const Workload workload{
+      .layers = {{.tensors = {{256}, {768}, {768}},
+                  .segments = {{Pass::F, {}, {0}},
+                               {Pass::F, {0}, {1}, Collective::all_gather, Axis::tensor},
+                               {Pass::F, {1}, {2}, Collective::all_to_all, Axis::tensor},
+                               {Pass::F, {2}}}}},
+      .network = {.within_node = {.latency = 1}}};
+  const Plan plan = plan_of(workload);
+  check_memory(plan, workload);
+  EXPECT_EQ(plan.programs[0].instructions.back().end, 2);
 }
 
 TEST(Exchange, ACollectiveInMidPassHoldsTheRestOfThePassUp) {

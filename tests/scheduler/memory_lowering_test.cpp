@@ -232,6 +232,20 @@ TEST(MemoryLowering, RecomputationHoldsOnlyWhatItDoesNotRecompute) {
   EXPECT_EQ(held_by_a_microbatch(2), 3);
 }
 
+TEST(MemoryLowering, ASegmentThatRunsAgainMayAlsoWriteTheLayersOutput) {
+  Step step(make_schedule("1f1b", {.ranks = 2, .microbatches = 3}), 2);
+  const Workload::Layer layer{.tensors = {{kResidual, Role::own, /*recomputed=*/true}},
+                              .segments = {{Pass::F, {}, {0}}, {Pass::B, {0}}, {Pass::W}},
+                              .seconds = {1, 1, 1}};
+  step.workload = with_residuals({.layers = std::vector(4, layer), .residual_bytes = kResidual});
+  const OffloadRequest all{{channel(Tier::host, kResidual)}, OffloadPolicy::all};
+  for (const Plan& plan : {step.plan(), step.plan(all)}) {
+    EXPECT_EQ(count(plan.programs[0], Action::recompute), 2 * 3);
+    EXPECT_TRUE(completes_in_single_file(plan));
+    check_memory(plan, step.workload);
+  }
+}
+
 TEST(MemoryLowering, WithNoBarrierZbH2HasNoBubble) {
   Step step = Step::even("zb-h2", 4, 12, 1);
   for (Workload::Layer& layer : step.workload.layers) layer.buckets.resize(1);  // untied

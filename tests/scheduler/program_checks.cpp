@@ -51,6 +51,7 @@ class MemoryChecker {
   struct Cell {
     Content content = {{-1, -1, -1}, 0};
     int user = -1;
+    bool stored = false;  // after which only a send that was still due may read it
   };
 
   static Name state_of(int bucket) { return {-1, bucket, 0}; }
@@ -134,19 +135,22 @@ class MemoryChecker {
       ASSERT_LE(place + bytes, program_.tier_bytes[static_cast<int>(tier)]);
       ASSERT_TRUE(tier == Tier::host || (place | bytes | step.operands[index]) % kPageBytes == 0);
       for (std::int64_t unit = 0; unit < bytes; unit += kUnit) {
-        Content& here = use(step.operands[index] + unit).content;
+        Cell& here = use(step.operands[index] + unit);
         Content& there = tiers_[{tier, place + unit}];
-        if (step.action == Action::store) there = std::exchange(here, Cell().content);
-        if (step.action == Action::load) here = there;
+        const bool stores = step.action == Action::store;
+        if (stores) there = here.stored ? Cell().content : here.content;
+        if (!stores) here.content = there;
+        here.stored = stores;
       }
     }
   }
 
   void access(std::int64_t offset, std::int64_t bytes, const Name& name, bool writes) {
     for (std::int64_t unit = 0; unit < bytes; unit += kUnit) {
-      Content& content = use(offset + unit).content;
-      if (writes) content = {name, unit};
-      ASSERT_TRUE(content == Content(name, unit))
+      Cell& cell = use(offset + unit);
+      if (writes) cell = {{name, unit}, index_};
+      const bool sends = program_.instructions[index_].collective == Collective::send;
+      ASSERT_TRUE(cell.content == Content(name, unit) && (sends || !cell.stored))
           << "instruction " << index_ << " reads the wrong tensor";
     }
   }

@@ -196,16 +196,14 @@ class Rewriter {
         rounded_up(std::max(program_.arena_bytes - total, least_arena_bytes), alignment_);
 
     std::vector<Copy> copies;
-    std::map<int, std::span<const ArenaSlot>> under;  // by period
-    std::map<int, std::int64_t> place;
+    std::map<int, std::int64_t> place;  // by period
     for (auto& [period, state] : offloaded_states) {
       state.offset += base;
       program_.offloaded_states.push_back(state);
       std::int64_t& tier_bytes = program_.tier_bytes[static_cast<int>(tier_of(period))];
       place[period] = std::exchange(tier_bytes, tier_bytes + state.bytes);
-      under[period] = slots_under(slots, state);
       int last = step_at_[evictions_.at(period).back - 1];
-      for (const ArenaSlot& slot : under[period]) last = std::max(last, slot.last_user);
+      for (const ArenaSlot& slot : slots_under(slots, state)) last = std::max(last, slot.last_user);
       copies.push_back({0, 0, period, Action::store});
       copies.push_back({last, 1, period, Action::load});
     }
@@ -219,7 +217,7 @@ class Rewriter {
     const auto waits_of = [&](int index) -> auto& { return program_.instructions[index].waits; };
     for (const Copy& copy : copies) {
       const bool stores = copy.action == Action::store;
-      for (const ArenaSlot& slot : under.at(copy.period)) {
+      for (const ArenaSlot& slot : slots_under(slots, offloaded_states.at(copy.period))) {
         if (stores) waits_of(moved_to[slot.first_user]).push_back(copy.index);
         if (!stores) waits_of(copy.index).push_back(moved_to[slot.last_user]);
       }

@@ -1,9 +1,8 @@
-#include "scheduler/lowering/offload/fit.h"
-
 #include <algorithm>
 #include <numeric>
 
 #include "scheduler/lowering/buffers.h"
+#include "scheduler/lowering/graph.h"
 #include "scheduler/lowering/offload/copies.h"
 
 namespace stagecraft::lowering {
