@@ -1,6 +1,7 @@
 #include "comm/mailbox.h"
 
 #include <array>
+#include <string>
 
 #include "comm/mpi_communicator.h"
 

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <string>
 #include <string_view>
+#include <vector>
 
 #include "comm/process_group.h"
 

@@ -65,7 +65,7 @@ void MpiThread::serve() {
       fresh.swap(submitted_);
     }
     for (Job* job : fresh) {
-      job->post(job->closure, job->requests);
+      job->post(job->requests);
       running.push_back(job);
     }
     const bool active = advance(running) || !fresh.empty();

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -25,9 +26,7 @@ class MpiThread {
   // Several threads may call this at once.
   template <typename Post>
   void complete(Requests& requests, const Post& post) {
-    Job job{.requests = requests, .closure = &post, .post = [](const void* closure, Requests& out) {
-              (*static_cast<const Post*>(closure))(out);
-            }};
+    Job job{.requests = requests, .post = std::cref(post)};  // by reference, so as not to allocate
     submit(job);
   }
 
@@ -51,8 +50,7 @@ class MpiThread {
  private:
   struct Job {
     Requests& requests;
-    const void* closure;
-    void (*post)(const void*, Requests&);
+    std::function<void(Requests&)> post;
     bool done = false;
     std::condition_variable finished;
   };

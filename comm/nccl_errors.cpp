@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <chrono>
+#include <condition_variable>
 #include <stdexcept>
 #include <utility>
 
@@ -25,26 +26,16 @@ void check_nccl(ncclResult_t result, std::string_view what) {
   throw std::runtime_error(fmt::format("NCCL failed ({}): {}", what, message_of(result)));
 }
 
-NcclMonitor::NcclMonitor() : thread_([this] { poll(); }) {}
-
-NcclMonitor::~NcclMonitor() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-  }
-  closed_.notify_all();
-  thread_.join();
-}
-
 void NcclMonitor::watch(ncclComm_t communicator, std::string members) {
   const std::lock_guard lock(mutex_);
   watched_.push_back({communicator, std::move(members)});
 }
 
-void NcclMonitor::poll() {
+void NcclMonitor::poll(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "nccl monitor");
   std::unique_lock lock(mutex_);
-  while (!closed_.wait_for(lock, kPollInterval, [this] { return closing_; })) {
+  std::condition_variable_any pause;
+  while (!pause.wait_for(lock, stop, kPollInterval, [&] { return stop.stop_requested(); })) {
     for (const Watched& watched : watched_) {
       ncclResult_t state = ncclSuccess;
       check_nccl(ncclCommGetAsyncError(watched.communicator, &state), "asking for errors");

@@ -2,8 +2,8 @@
 
 #include <nccl.h>
 
-#include <condition_variable>
 #include <mutex>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -22,9 +22,6 @@ void check_nccl(ncclResult_t result, std::string_view what);
 // NCCL on a full launch queue. On a blocking communicator the call only reads atomics (init.cc).
 class NcclMonitor {
  public:
-  NcclMonitor();
-  ~NcclMonitor();
-
   // The communicator must outlive the monitor. `members` is such as "ranks 2 and 3".
   void watch(ncclComm_t communicator, std::string members);
 
@@ -34,13 +31,11 @@ class NcclMonitor {
     std::string members;
   };
 
-  void poll();
+  void poll(const std::stop_token& stop);
 
   std::mutex mutex_;
-  std::condition_variable closed_;
-  bool closing_ = false;
   std::vector<Watched> watched_;
-  std::thread thread_;
+  std::jthread thread_{[this](const std::stop_token& stop) { poll(stop); }};
 };
 
 }  // namespace stagecraft

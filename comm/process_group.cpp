@@ -111,10 +111,9 @@ void ProcessGroup::agree(const std::function<void()>& work) {
   if (!any(!outcome.empty())) return;
 
   const std::vector<std::string> outcomes = all_gather(outcome);
-  const auto failed = [](const std::string& text) { return !text.empty(); };
-  const auto first = std::ranges::find_if(outcomes, failed);
+  const auto first = std::ranges::find_if_not(outcomes, &std::string::empty);
   std::string message = first->substr(1);
-  if (!std::ranges::all_of(outcomes, failed)) {
+  if (std::ranges::any_of(outcomes, &std::string::empty)) {
     message = fmt::format("on rank {}: {}", first - outcomes.begin(), message);
   }
   throw AgreedFailure(message, first->front() == kBadInput);

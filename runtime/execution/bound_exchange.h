@@ -14,8 +14,7 @@ class BoundExchange {
   using Resolve = std::function<std::byte*(const Exchange::Address&)>;
 
   BoundExchange() = default;
-  // `dtype` is that of the terms.
-  BoundExchange(const Exchange& exchange, DType dtype, const Resolve& resolve);
+  BoundExchange(const Exchange& exchange, const Resolve& resolve);
 
   // `ops` run on `stream`, whose number is `route`. They may be null where nothing is summed, and
   // so may `transport` where there are no messages.
@@ -25,6 +24,7 @@ class BoundExchange {
   std::vector<Message> messages_;
   std::vector<Tensor> terms_;
   Tensor result_;
+  std::int64_t term_bytes_ = 0;
 };
 
 }  // namespace stagecraft

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 
 namespace stagecraft {
 
@@ -16,9 +15,7 @@ Executor::Executor(const Plan& plan, int rank, RankResources resources, Timed ti
   bindings_.reserve(program_.instructions.size());
   for (int index = 0; index < std::ssize(program_.instructions); ++index) {
     const Binding& binding = bindings_.emplace_back(bind(program_.instructions[index]));
-    if (!binding.job) continue;
-    const DiskQueue::Interval& interval = binding.job->interval();
-    stopwatch_.time_on_host(index, interval.start, interval.end);
+    if (binding.job) stopwatch_.time_on_host(index, binding.job->interval);
   }
 }
 
@@ -27,7 +24,8 @@ Executor::Binding Executor::bind(const Instruction& instruction) const {
   if (instruction.stream == kDiskStream) {
     binding.job =
         std::make_unique<DiskQueue::Job>(resources_.disk->prepare(instruction, resources_.arena));
-    for (const int earlier : instruction.waits) binding.job->wait_for(*bindings_[earlier].done);
+    for (const int earlier : instruction.waits)
+      binding.job->waits.push_back(bindings_[earlier].done.get());
     return binding;
   }
   if (instruction.awaited) binding.done = resources_.device.make_event(Timing::off);
@@ -47,12 +45,6 @@ Executor::Binding Executor::bind(const Instruction& instruction) const {
 }
 
 BoundExchange Executor::bind_exchange(const Instruction& instruction) const {
-  DType dtype = DType::fp32;
-  if (instruction.segments != 0) {
-    const Layer& layer = resources_.model.layer(instruction.layer);
-    const Segment& segment = layer.segments()[std::countr_zero(instruction.segments)];
-    dtype = layer.tensors()[segment.reads[0]].shape.dtype;
-  }
   const auto resolve = [&](const Exchange::Address& address) {
     using Space = Exchange::Space;
     if (address.space == Space::arena) return resources_.arena + address.offset;
@@ -62,7 +54,7 @@ BoundExchange Executor::bind_exchange(const Instruction& instruction) const {
         address.space == Space::weights ? state.weights : state.gradients.at(address.layer);
     return whole.as<std::byte>() + address.offset;
   };
-  return {exchange_of(plan_, rank_, instruction), dtype, resolve};
+  return {exchange_of(plan_, rank_, instruction), resolve};
 }
 
 void Executor::enqueue(Phase phase, const StepInput& input) {

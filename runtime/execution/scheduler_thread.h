@@ -3,10 +3,10 @@
 #include <pthread.h>
 
 #include <condition_variable>
-#include <cstdint>
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <stop_token>
 #include <thread>
 #include <utility>
 
@@ -16,56 +16,43 @@ namespace stagecraft {
 class SchedulerThread {
  public:
   explicit SchedulerThread(std::function<void()> job)
-      : job_(std::move(job)), thread_([this] { serve(); }) {}
+      : job_(std::move(job)), thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
-  ~SchedulerThread() {
-    set(State::closing);
-    thread_.join();
+  void start() {
+    const std::lock_guard lock(mutex_);
+    started_ = true;
+    changed_.notify_all();
   }
-
-  void start() { set(State::running); }
 
   // Blocks until the job has ended, and throws what it threw.
   void finish() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return state_ == State::resting; });
+    changed_.wait(lock, [this] { return !started_; });
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
-  enum class State : std::uint8_t { resting, running, closing };
-
-  void set(State state) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return state_ == State::resting; });
-    state_ = state;
-    changed_.notify_all();
-  }
-
-  void serve() {
+  // The job runs under the lock, since the other thread has nothing to do with it but wait.
+  void serve(const std::stop_token& stop) {
     pthread_setname_np(pthread_self(), "scheduler");
     std::unique_lock lock(mutex_);
-    while (true) {
-      changed_.wait(lock, [this] { return state_ != State::resting; });
-      if (state_ == State::closing) return;
-      lock.unlock();
+    while (changed_.wait(lock, stop, [this] { return started_; })) {
       try {
         job_();
       } catch (...) {
         failure_ = std::current_exception();
       }
-      lock.lock();
-      state_ = State::resting;
+      started_ = false;
       changed_.notify_all();
     }
   }
 
   std::function<void()> job_;
   std::mutex mutex_;
-  std::condition_variable changed_;
-  State state_ = State::resting;
+  std::condition_variable_any changed_;
+  bool started_ = false;
   std::exception_ptr failure_;
-  std::thread thread_;
+  std::jthread thread_;  // last, so that it stops first
 };
 
 }  // namespace stagecraft

@@ -4,13 +4,6 @@
 #include <numeric>
 
 namespace stagecraft {
-namespace {
-
-std::int64_t result_count(const BatchShape& shape, std::int64_t norm_tiles) {
-  return StepBuffers::total_count(shape, norm_tiles) + 1;
-}
-
-}  // namespace
 
 std::int64_t StepBuffers::total_count(const BatchShape& shape, std::int64_t norm_tiles) {
   return norm_tiles + std::int64_t{shape.microbatches} * shape.replicas;
@@ -18,7 +11,7 @@ std::int64_t StepBuffers::total_count(const BatchShape& shape, std::int64_t norm
 
 std::int64_t StepBuffers::bytes_for(const BatchShape& shape, std::int64_t norm_tiles) {
   return round_up(Batch::layout(shape, nullptr).bytes(), kAlignment) +
-         round_up(result_count(shape, norm_tiles) * size_of(DType::fp32), kAlignment);
+         round_up((total_count(shape, norm_tiles) + 1) * size_of(DType::fp32), kAlignment);
 }
 
 StepBuffers::StepBuffers(Device& device, const BatchShape& shape, std::int64_t norm_tiles,
@@ -29,7 +22,7 @@ StepBuffers::StepBuffers(Device& device, const BatchShape& shape, std::int64_t n
       slab_(device, bytes_for(shape, norm_tiles)),
       inputs_(Batch::layout(shape,
                             slab_.take(DType::int32, Batch::layout(shape, nullptr).size()).data)),
-      results_(slab_.take(DType::fp32, result_count(shape, norm_tiles))),
+      results_(slab_.take(DType::fp32, total_count(shape, norm_tiles) + 1)),
       on_host_(device.allocate(losses_and_norm().bytes(), Memory::pinned_host)) {}
 
 void StepBuffers::upload(const Batch& batch, Stream& stream) const {

@@ -33,12 +33,6 @@ std::int64_t planned_bytes(const Model& model, const Layout& layout, int rank) {
          StepBuffers::bytes_for(batch_shape_of(model, layout.plan), layout.plan.norm_tiles);
 }
 
-StepRunner::DeviceMemory::DeviceMemory(Device& device, const Model& model, const Plan& plan,
-                                       const RankMemory& sizes, int rank)
-    : arena(device, sizes.activations + sizes.overhang),
-      store(device, model, plan, sizes, arena.data(), rank),
-      buffers(device, batch_shape_of(model, plan), plan.norm_tiles, plan.mesh.pipeline_of(rank)) {}
-
 StepRunner::StepRunner(ProcessGroup& group, KernelContext& kernels, const Model& model,
                        const Layout& layout, const WeightSource& weights, Timed timed,
                        const Drives* drives)
@@ -59,9 +53,8 @@ StepRunner::StepRunner(ProcessGroup& group, KernelContext& kernels, const Model&
   }
   require_memory(group, kernels.compute(), planned_bytes(model, layout, rank));
   group.agree([&] {
-    memory_.emplace(kernels.device(), model, layout.plan, layout.memory_of(rank), rank);
-    allocate_tiers(layout.plan.program_of(rank), drives);
-    memory_->store.initialize(weights, kernels.stream());
+    allocate(model, layout, rank, drives);
+    store_->initialize(weights, kernels.stream());
   });
   resources_.emplace(resources(model, layout, rank));
   bind_training(layout.plan, rank);
@@ -80,7 +73,7 @@ void StepRunner::switch_to(ProcessGroup& group, const Layout& layout) {
   ahead_ = false;
   drain();
   require_one_order(group, layout.plan);
-  if (layout.plan.program_of(group.rank()).arena_bytes > memory_->arena.bytes()) {
+  if (layout.plan.program_of(group.rank()).arena_bytes > arena_->bytes()) {
     throw std::logic_error("a new layout outgrows the arena");
   }
   bind_training(layout.plan, group.rank());
@@ -94,15 +87,23 @@ StepRunner::~StepRunner() {
   }
 }
 
-void StepRunner::allocate_tiers(const Program& program, const Drives* drives) {
-  const auto [host_bytes, disk_bytes] = program.tier_bytes;
-  if (host_bytes > 0) host_.emplace(kernels_.device(), host_bytes);
+void StepRunner::allocate(const Model& model, const Layout& layout, int rank,
+                          const Drives* drives) {
+  Device& device = kernels_.device();
+  const Plan& plan = layout.plan;
+  const RankMemory sizes = layout.memory_of(rank);
+  arena_.emplace(device, sizes.activations + sizes.overhang);
+  store_.emplace(device, model, plan, sizes, arena_->data(), rank);
+  buffers_.emplace(device, batch_shape_of(model, plan), plan.norm_tiles,
+                   plan.mesh.pipeline_of(rank));
+  const auto [host_bytes, disk_bytes] = plan.program_of(rank).tier_bytes;
+  if (host_bytes > 0) host_.emplace(device, host_bytes);
   if (disk_bytes == 0) return;
   if (drives == nullptr || drives->empty()) throw std::logic_error("a plan offloads to no drive");
-  disk_.emplace(kernels_.device(), *drives, disk_bytes);
+  disk_.emplace(device, *drives, disk_bytes);
 }
 
-// Makes the streams that the rank's program uses beside the kernels's.
+// Makes the streams that the rank's program uses beside the compute stream.
 RankResources StepRunner::resources(const Model& model, const Layout& layout, int rank) {
   Device& device = kernels_.device();
   std::map<int, Stream*> streams = {{kComputeStream, &kernels_.stream()}, {kDiskStream, nullptr}};
@@ -122,9 +123,9 @@ RankResources StepRunner::resources(const Model& model, const Layout& layout, in
           .streams = streams,
           .ops = ops,
           .transport = transport_.get(),
-          .store = memory_->store,
-          .buffers = memory_->buffers,
-          .arena = memory_->arena.data(),
+          .store = *store_,
+          .buffers = *buffers_,
+          .arena = arena_->data(),
           .host = host_ ? &*host_ : nullptr,
           .disk = disk_ ? &*disk_ : nullptr};
 }
@@ -132,11 +133,6 @@ RankResources StepRunner::resources(const Model& model, const Layout& layout, in
 void StepRunner::start(const PhaseRange& phases) {
   phases_ = phases;
   scheduler_.start();
-}
-
-void StepRunner::run(const PhaseRange& phases) {
-  start(phases);
-  await_enqueued();
 }
 
 void StepRunner::start_training(const Batch& batch, const AdamWSettings& settings,
@@ -164,21 +160,24 @@ StepTotals StepRunner::finish(const Batch* next) {
   } else {
     drain();
   }
-  return memory_->buffers.totals_on_host();
+  return buffers_->totals_on_host();
 }
 
 // The real update is the same whatever the check finds. If the speculative one was wrong, it puts
 // the working weights right, and the next step runs its prefix again.
 void StepRunner::check_norm(const Batch* next) {
-  Executor* current = &*training_[turn_];
+  const auto enqueue = [&](int turn, Phase phase) {
+    start({&*training_[turn], phase, phase});
+    await_enqueued();
+  };
   input_.batch = next;
   // The sum goes first. Behind the prefix, NCCL would not start it before the prefix's last send.
-  run({current, Phase::norm_check, Phase::norm_check});
-  if (next != nullptr) run({&*training_[1 - turn_], Phase::prefix, Phase::prefix});
+  enqueue(turn_, Phase::norm_check);
+  if (next != nullptr) enqueue(1 - turn_, Phase::prefix);
   side_streams_.at(kReductionStream)->synchronize();
   input_.speculation_held =
-      input_.settings.leaves_unclipped(memory_->buffers.totals_on_host().gradient_norm);
-  run({current, Phase::commit, Phase::commit});
+      input_.settings.leaves_unclipped(buffers_->totals_on_host().gradient_norm);
+  enqueue(turn_, Phase::commit);
   ahead_ = input_.speculation_held && next != nullptr;
 }
 
@@ -190,8 +189,7 @@ void StepRunner::drain() {
 
 std::optional<Activity> StepRunner::activity() const {
   const std::lock_guard lock(rebinding_);
-  const int turn = turn_;
-  for (const std::optional<Executor>* executor : {&evaluation_, &training_[turn]}) {
+  for (const std::optional<Executor>* executor : {&evaluation_, &training_[turn_]}) {
     std::optional<Activity> activity = *executor ? (*executor)->activity() : std::nullopt;
     if (activity) return activity;
   }
@@ -199,7 +197,7 @@ std::optional<Activity> StepRunner::activity() const {
 }
 
 std::int64_t StepRunner::allocated_bytes() const {
-  return memory_->store.bytes() + memory_->buffers.bytes() + memory_->arena.bytes();
+  return store_->bytes() + buffers_->bytes() + arena_->bytes();
 }
 
 }  // namespace stagecraft

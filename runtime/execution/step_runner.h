@@ -16,7 +16,7 @@ namespace stagecraft {
 
 BatchShape batch_shape_of(const Model& model, const Plan& plan);
 
-// What a rank's pipeline will allocate on its device, the ops' workspace aside.
+// What a rank's StepRunner will allocate on its device, the ops' workspace aside.
 std::int64_t planned_bytes(const Model& model, const Layout& layout, int rank);
 
 // Under post-validation: whether a step makes a speculative update, and so lets the next step begin
@@ -54,20 +54,11 @@ class StepRunner {
 
   // The times of the latest training step.
   Stopwatch& stopwatch() { return training_[turn_]->stopwatch(); }
-  const ParameterStore& parameters() const { return memory_->store; }
-  const Slab& arena() const { return memory_->arena; }
+  const ParameterStore& parameters() const { return *store_; }
+  const Slab& arena() const { return *arena_; }
   std::int64_t allocated_bytes() const;
 
  private:
-  struct DeviceMemory {
-    DeviceMemory(Device& device, const Model& model, const Plan& plan, const RankMemory& sizes,
-                 int rank);
-
-    Slab arena;
-    ParameterStore store;
-    StepBuffers buffers;
-  };
-
   // What the scheduler thread is to enqueue.
   struct PhaseRange {
     Executor* executor = nullptr;
@@ -75,16 +66,17 @@ class StepRunner {
     Phase last = Phase::commit;
   };
 
-  void allocate_tiers(const Program& program, const Drives* drives);
+  void allocate(const Model& model, const Layout& layout, int rank, const Drives* drives);
   RankResources resources(const Model& model, const Layout& layout, int rank);
   void bind_training(const Plan& plan, int rank);
   void start(const PhaseRange& phases);
-  void run(const PhaseRange& phases);
   void check_norm(const Batch* next);
   void drain();
 
   KernelContext& kernels_;
-  std::optional<DeviceMemory> memory_;
+  std::optional<Slab> arena_;
+  std::optional<ParameterStore> store_;
+  std::optional<StepBuffers> buffers_;
   std::optional<HostPool> host_;
   std::optional<DiskQueue> disk_;
   std::map<int, std::unique_ptr<Stream>> side_streams_;

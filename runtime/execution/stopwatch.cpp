@@ -11,10 +11,8 @@ Stopwatch::Stopwatch(Device& device, const Program& program, Timed timed)
   }
 }
 
-void Stopwatch::time_on_host(int instruction, const Time& start, const Time& end) {
-  if (span_of_[instruction] < 0) return;
-  marks_[span_of_[instruction]].host_start = &start;
-  marks_[span_of_[instruction]].host_end = &end;
+void Stopwatch::time_on_host(int instruction, const DiskQueue::Interval& interval) {
+  if (span_of_[instruction] >= 0) marks_[span_of_[instruction]].on_host = &interval;
 }
 
 void Stopwatch::before(int instruction, Stream& stream) {
@@ -60,14 +58,15 @@ std::optional<Stopwatch::Position> Stopwatch::position() const {
 const std::vector<Span>& Stopwatch::read() {
   const Event& origin = marks_[0].timer.started();
   for (std::size_t span = 0; span < spans_.size(); ++span) {
-    if (marks_[span].host_start != nullptr) continue;
+    if (marks_[span].on_host != nullptr) continue;
     spans_[span].start = marks_[span].timer.started().seconds_since(origin);
     spans_[span].end = marks_[span].timer.stopped().seconds_since(origin);
   }
   for (std::size_t span = 0; span < spans_.size(); ++span) {
-    if (marks_[span].host_start == nullptr) continue;
-    spans_[span].start = std::chrono::duration<double>(*marks_[span].host_start - began()).count();
-    spans_[span].end = std::chrono::duration<double>(*marks_[span].host_end - began()).count();
+    if (marks_[span].on_host == nullptr) continue;
+    spans_[span].start =
+        std::chrono::duration<double>(marks_[span].on_host->start - began()).count();
+    spans_[span].end = std::chrono::duration<double>(marks_[span].on_host->end - began()).count();
   }
   return spans_;
 }

@@ -9,6 +9,7 @@
 
 #include "kernels/device.h"
 #include "kernels/event_timer.h"
+#include "runtime/offload/disk_queue.h"
 #include "scheduler/timing/spans.h"
 
 namespace stagecraft {
@@ -21,9 +22,9 @@ class Stopwatch {
 
   Stopwatch(Device& device, const Program& program, Timed timed);
 
-  // A disk copy runs on none of the device's streams. Its times are read from `start` and `end`,
-  // which the thread that runs it fills in.
-  void time_on_host(int instruction, const Time& start, const Time& end);
+  // A disk copy runs on none of the device's streams. Its times are read from `interval`, which the
+  // thread that runs it fills in.
+  void time_on_host(int instruction, const DiskQueue::Interval& interval);
 
   // Call this while the device is idle. The next span then starts as soon as it is enqueued, which
   // relates the device's clock to the host's.
@@ -52,8 +53,7 @@ class Stopwatch {
     std::string label;
     bool computes;
     EventTimer timer;
-    const Time* host_start = nullptr;  // if set, these replace the timer
-    const Time* host_end = nullptr;
+    const DiskQueue::Interval* on_host = nullptr;  // if set, this replaces the timer
   };
 
   Device& device_;

@@ -118,15 +118,12 @@ void Generator::run(const Model& model, const Activations& activations) {
     std::swap(x, y);
   }
   generate(model_.layer(head), head, one_token_, x.row_range(x.rows - 1, 1), {});
-  fetch_logits();
-}
 
-void Generator::fetch_logits() {
   const Tensor from = device_logits_.element_range(0, std::ssize(logits_));
   std::vector<std::uint16_t> rounded(from.dtype == DType::bf16 ? logits_.size() : 0);
   void* to = rounded.empty() ? static_cast<void*>(logits_.data()) : rounded.data();
-  kernels_.stream().copy(to, from.data, from.bytes(), Copy::device_to_host);
-  kernels_.stream().synchronize();
+  stream.copy(to, from.data, from.bytes(), Copy::device_to_host);
+  stream.synchronize();
   std::ranges::transform(rounded, logits_.begin(), from_bf16);
 }
 

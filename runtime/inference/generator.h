@@ -35,7 +35,6 @@ class Generator {
   };
 
   void run(const Model& model, const Activations& activations);
-  void fetch_logits();
 
   KernelContext& kernels_;
   const Model& model_;

@@ -26,37 +26,30 @@ DiskQueue::DiskQueue(Device& device, const Drives& drives, std::int64_t bytes)
       ceil_div(ceil_div(bytes, kStripeBytes), std::ssize(drives)) * kStripeBytes;
   for (const auto& drive : drives) drive->reserve(std::min(bytes, share));
   for (Worker& worker : workers_) {
-    if (device.info().kind == DeviceKind::cpu) break;
-    worker.stream = device.make_stream("disk", Priority::high);
-    worker.pinned =
-        device.allocate(std::min(bytes, kStripeBytes) + kPageBytes, Memory::pinned_host);
-    worker.staging = page_aligned(worker.pinned.get());
+    if (device.info().kind != DeviceKind::cpu) {
+      worker.stream = device.make_stream("disk", Priority::high);
+      worker.pinned =
+          device.allocate(std::min(bytes, kStripeBytes) + kPageBytes, Memory::pinned_host);
+      worker.staging = page_aligned(worker.pinned.get());
+    }
+    worker.thread =
+        std::jthread([this, &worker](const std::stop_token& stop) { serve(worker, stop); });
   }
-  for (Worker& worker : workers_) worker.thread = std::thread([this, &worker] { serve(worker); });
-}
-
-DiskQueue::~DiskQueue() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-  }
-  work_.notify_all();
-  for (Worker& worker : workers_) worker.thread.join();
 }
 
 DiskQueue::Job DiskQueue::prepare(const Instruction& copy, std::byte* arena) {
   Job job;
-  job.stores_ = copy.action == Action::store;
+  job.stores = copy.action == Action::store;
   for (std::size_t index = 0; index < copy.extents.size(); ++index) {
     const Extent& extent = copy.extents[index];
-    for (std::int64_t done = 0; done < extent.bytes; done += job.pieces_.back().bytes) {
+    for (std::int64_t done = 0; done < extent.bytes; done += job.pieces.back().bytes) {
       const std::int64_t stripe = (extent.place + done) / kStripeBytes;
       const std::int64_t within = (extent.place + done) % kStripeBytes;
-      job.pieces_.push_back({.data = arena + copy.operands[index] + done,
-                             .bytes = std::min(extent.bytes - done, kStripeBytes - within),
-                             .drive = drives_[stripe % std::ssize(drives_)].get(),
-                             .offset = stripe / std::ssize(drives_) * kStripeBytes + within,
-                             .checksum = &checksums_[extent.place + done]});
+      job.pieces.push_back({.data = arena + copy.operands[index] + done,
+                            .bytes = std::min(extent.bytes - done, kStripeBytes - within),
+                            .drive = drives_[stripe % std::ssize(drives_)].get(),
+                            .offset = stripe / std::ssize(drives_) * kStripeBytes + within,
+                            .checksum = &checksums_[extent.place + done]});
     }
   }
   return job;
@@ -64,9 +57,9 @@ DiskQueue::Job DiskQueue::prepare(const Instruction& copy, std::byte* arena) {
 
 void DiskQueue::enqueue(Job& job) {
   const std::lock_guard lock(mutex_);
-  job.ticket_ = ++issued_;
-  job.next_ = nullptr;
-  (first_ == nullptr ? first_ : last_->next_) = &job;
+  job.ticket = ++issued_;
+  job.next = nullptr;
+  (first_ == nullptr ? first_ : last_->next) = &job;
   last_ = &job;
   if (first_ == &job) work_.notify_all();
 }
@@ -77,33 +70,30 @@ void DiskQueue::await_ticket(std::uint64_t ticket) {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void DiskQueue::serve(Worker& worker) {
+void DiskQueue::serve(Worker& worker, const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "disk");
   device_.attach_thread();
   std::unique_lock lock(mutex_);
-  while (true) {
-    work_.wait(lock, [this] {
-      return closing_ || (first_ != nullptr && taken_ < first_->pieces_.size());
-    });
-    if (closing_) return;
+  const auto has_work = [this] { return first_ != nullptr && taken_ < first_->pieces.size(); };
+  while (work_.wait(lock, stop, has_work) && !stop.stop_requested()) {
     Job& job = *first_;
     const std::size_t piece = taken_++;
     if (!failure_) {
       lock.unlock();
       std::exception_ptr thrown;
       try {
-        for (const Event* event : job.waits_) event->synchronize();
-        if (piece == 0) job.interval_.start = std::chrono::steady_clock::now();
-        (job.stores_ ? store : load)(job.pieces_[piece], worker);
+        for (const Event* event : job.waits) event->synchronize();
+        if (piece == 0) job.interval.start = std::chrono::steady_clock::now();
+        (job.stores ? store : load)(job.pieces[piece], worker);
       } catch (...) {
         thrown = std::current_exception();
       }
       lock.lock();
       if (!failure_) failure_ = thrown;
     }
-    if (++ended_ < job.pieces_.size()) continue;
-    job.interval_.end = std::chrono::steady_clock::now();
-    first_ = job.next_;
+    if (++ended_ < job.pieces.size()) continue;
+    job.interval.end = std::chrono::steady_clock::now();
+    first_ = job.next;
     taken_ = ended_ = 0;
     ++finished_;
     progress_.notify_all();

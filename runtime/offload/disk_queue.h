@@ -6,6 +6,7 @@
 #include <exception>
 #include <map>
 #include <mutex>
+#include <stop_token>
 #include <thread>
 #include <vector>
 
@@ -26,14 +27,7 @@ class DiskQueue {
   };
 
   // One store or load, to be run in every step. It must stay where it is while it is queued.
-  class Job {
-   public:
-    // The job will wait for this event, which must be recorded before each `enqueue`.
-    void wait_for(const Event& event) { waits_.push_back(&event); }
-    const Interval& interval() const { return interval_; }  // of its latest run
-
-   private:
-    friend class DiskQueue;
+  struct Job {
     struct Piece {
       std::byte* data;
       std::int64_t bytes;
@@ -42,25 +36,26 @@ class DiskQueue {
       std::uint64_t* checksum;
     };
 
-    bool stores_ = false;
-    std::vector<Piece> pieces_;
-    std::vector<const Event*> waits_;
-    Job* next_ = nullptr;
-    std::uint64_t ticket_ = 0;
-    Interval interval_;
+    bool stores = false;
+    std::vector<Piece> pieces;
+    std::vector<const Event*> waits;  // each must be recorded before every `enqueue`
+
+    // The queue sets these in each run.
+    Job* next = nullptr;
+    std::uint64_t ticket = 0;
+    Interval interval;
   };
 
-  // Reserves the tier's bytes. The device and the drives must outlive the queue.
+  // Reserves the tier's bytes. The device and the drives must outlive the queue. Its destructor
+  // does not wait for the jobs that have not begun.
   DiskQueue(Device& device, const Drives& drives, std::int64_t bytes);
-  // Abandons the jobs that have not begun.
-  ~DiskQueue();
 
   // For a store or a load, whose operands are offsets from `arena`.
   Job prepare(const Instruction& copy, std::byte* arena);
   void enqueue(Job& job);
   // These block until the job, or every job, has ended. After a failure no job does anything, and
   // they throw it.
-  void await(const Job& job) { await_ticket(job.ticket_); }
+  void await(const Job& job) { await_ticket(job.ticket); }
   void synchronize() { await_ticket(issued_); }
 
  private:
@@ -69,10 +64,10 @@ class DiskQueue {
     std::unique_ptr<Stream> stream;
     Buffer pinned;
     std::byte* staging = nullptr;
-    std::thread thread;
+    std::jthread thread;
   };
 
-  void serve(Worker& worker);
+  void serve(Worker& worker, const std::stop_token& stop);
   static void store(const Job::Piece& piece, Worker& worker);
   static void load(const Job::Piece& piece, Worker& worker);
   static std::uint64_t checksum(const Job::Piece& piece, const std::byte* data, Worker& worker);
@@ -83,7 +78,7 @@ class DiskQueue {
   std::map<std::int64_t, std::uint64_t> checksums_;  // by each piece's place
 
   std::mutex mutex_;
-  std::condition_variable work_;
+  std::condition_variable_any work_;
   std::condition_variable progress_;
   Job* first_ = nullptr;
   Job* last_ = nullptr;
@@ -92,8 +87,7 @@ class DiskQueue {
   std::uint64_t issued_ = 0;
   std::uint64_t finished_ = 0;
   std::exception_ptr failure_;
-  bool closing_ = false;
-  std::vector<Worker> workers_;
+  std::vector<Worker> workers_;  // last, so that they stop first
 };
 
 }  // namespace stagecraft

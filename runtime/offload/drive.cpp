@@ -73,10 +73,7 @@ bool Drive::lies_in_memory() const {
 
 void Drive::reserve(std::int64_t bytes) {
   if (bytes == 0) return;
-  int result = 0;
-  do {
-    result = fallocate(descriptor_, 0, 0, bytes);
-  } while (result != 0 && errno == EINTR);
+  const auto result = TEMP_FAILURE_RETRY(fallocate(descriptor_, 0, 0, bytes));
   if (result == 0 || errno == EOPNOTSUPP) return;  // a full disk then shows at a write
   throw std::runtime_error(
       fmt::format("offload needs {} in '{}', but cannot have it: {}; free some space, or give "
@@ -87,13 +84,11 @@ void Drive::reserve(std::int64_t bytes) {
 template <typename Move>
 void Drive::move_all(const char* verb, std::int64_t bytes, const Move& move) const {
   for (std::int64_t done = 0; done < bytes;) {
-    const std::int64_t moved = move(done);
-    if (moved < 0 && errno == EINTR) continue;
+    const std::int64_t moved = TEMP_FAILURE_RETRY(move(done));
     if (moved <= 0) {
       throw std::runtime_error(fmt::format(
           "offload could {} only {} of {} bytes in '{}': {}; check that disk and its free space, "
-          "or "
-          "give another --offload-dir",
+          "or give another --offload-dir",
           verb, done, bytes, folder_, moved < 0 ? std::strerror(errno) : "the file ends there"));
     }
     done += moved;

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <random>
 
 #include "comm/gather.h"
@@ -34,28 +33,6 @@ Buffer noise_on(Device& device, Stream& stream, std::int64_t bytes) {
   return buffer;
 }
 
-// `run` makes one copy and waits for it.
-TierChannel time_copies(ProcessGroup& group, std::int64_t bytes,
-                        const std::function<void(const Instruction&)>& run) {
-  const auto seconds = [&](Action action, std::int64_t size) {
-    std::vector<double> times;
-    group.agree([&] {
-      for (int copy = 0; copy < kProbeCopies; ++copy) {
-        const auto start = std::chrono::steady_clock::now();
-        run({.action = action, .operands = {0}, .extents = {{copy * bytes, size}}});
-        times.push_back(
-            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-      }
-    });
-    return std::ranges::max(gather(group, median(times)));
-  };
-  seconds(Action::store, bytes);  // memory and disks are slower the first time
-  TierChannel channel{.store_rate = bytes / seconds(Action::store, bytes),
-                      .load_rate = bytes / seconds(Action::load, bytes)};
-  channel.latency = seconds(Action::store, kPageBytes);
-  return channel;
-}
-
 TierChannel measure(ProcessGroup& group, Device& device, Tier tier, const Drives& drives,
                     std::int64_t copy_bytes) {
   const std::int64_t bytes = round_up(std::min(copy_bytes, kMostProbeBytes), kLeastProbeBytes);
@@ -69,7 +46,7 @@ TierChannel measure(ProcessGroup& group, Device& device, Tier tier, const Drives
     if (tier == Tier::host) host.emplace(device, kProbeCopies * bytes);
     if (tier == Tier::ssd) disk.emplace(device, drives, kProbeCopies * bytes);
   });
-  return time_copies(group, bytes, [&](const Instruction& copy) {
+  const auto copy_and_wait = [&](const Instruction& copy) {
     if (host) {
       host->enqueue(copy, source.get(), *stream);
       return stream->synchronize();
@@ -77,7 +54,24 @@ TierChannel measure(ProcessGroup& group, Device& device, Tier tier, const Drives
     DiskQueue::Job job = disk->prepare(copy, source.get());
     disk->enqueue(job);
     disk->await(job);
-  });
+  };
+  const auto seconds = [&](Action action, std::int64_t size) {
+    std::vector<double> times;
+    group.agree([&] {
+      for (int copy = 0; copy < kProbeCopies; ++copy) {
+        const auto start = std::chrono::steady_clock::now();
+        copy_and_wait({.action = action, .operands = {0}, .extents = {{copy * bytes, size}}});
+        times.push_back(
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      }
+    });
+    return std::ranges::max(gather(group, median(times)));
+  };
+  seconds(Action::store, bytes);  // memory and disks are slower the first time
+  TierChannel channel{.store_rate = bytes / seconds(Action::store, bytes),
+                      .load_rate = bytes / seconds(Action::load, bytes)};
+  channel.latency = seconds(Action::store, kPageBytes);
+  return channel;
 }
 
 // Returns where the drives are, and how they are reached.
