@@ -26,7 +26,7 @@ struct Schedule {
 constexpr std::string_view kAsymmetricChimera = "chimera-asymmetric";
 
 constexpr auto kSchedules = std::to_array<Schedule>({
-    {"gpipe", gen::gpipe, Placement::Linear, "all forwards, then all backwards"},
+    {"gpipe", gen::looped_bfs, Placement::Linear, "all forwards, then all backwards"},
     {"1f1b", gen::one_f_one_b, Placement::Linear,
      "one forward, one backward: GPipe's bubble in less memory"},
     {"interleaved", gen::interleaved, Placement::Loop,
@@ -35,7 +35,7 @@ constexpr auto kSchedules = std::to_array<Schedule>({
      "breadth first: all microbatches pass one chunk before the next"},
     {"interleaved-zb", gen::interleaved_zb, Placement::Loop,
      "interleaved, with weight gradients put off to fill the bubble"},
-    {"zb-h1", gen::zb_h1, Placement::Linear, "a third of 1F1B's bubble, in its memory"},
+    {"zb-h1", gen::interleaved_zb, Placement::Linear, "a third of 1F1B's bubble, in its memory"},
     {"zb-h2", gen::zb_h2, Placement::Linear, "no bubble at equal costs, in twice 1F1B's memory"},
     {"zb-1p", gen::zb_1p, Placement::Linear, "zero bubble fitted to the costs, in 1F1B's memory"},
     {"zb-2p", gen::zb_2p, Placement::Linear, "the same in twice the memory: almost no bubble"},

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <array>
 #include <optional>
 #include <stdexcept>
 
@@ -24,15 +24,10 @@ constexpr std::uint8_t kOffload = 8;
 constexpr std::uint8_t kReload = 16;
 
 std::uint8_t parts_of(OpKind kind) {
-  switch (kind) {
-    case OpKind::F: return kForward;
-    case OpKind::B: return kInputGradient;
-    case OpKind::W: return kWeightGradient;
-    case OpKind::BW: return kInputGradient | kWeightGradient;
-    case OpKind::Offload: return kOffload;
-    case OpKind::Reload: return kReload;
-  }
-  return 0;
+  constexpr std::array<std::uint8_t, 6> kByKind = {
+      kForward, kInputGradient, kWeightGradient, kInputGradient | kWeightGradient,
+      kOffload, kReload};
+  return kByKind.at(static_cast<std::size_t>(kind));
 }
 
 // The part that must precede an op other than F, given the parts that are already `done`.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <limits>
 #include <optional>
 #include <queue>
 #include <span>
@@ -14,8 +13,6 @@
 namespace stagecraft::generators {
 namespace {
 
-constexpr double kNever = std::numeric_limits<double>::infinity();
-
 // An op only ever moves ahead of its place in the plan, and only if the ops that it overtakes still
 // fit in memory. The result therefore cannot deadlock.
 class GapFiller {
@@ -24,7 +21,7 @@ class GapFiller {
       : problem_(problem),
         policy_(policy),
         flow_(plan),
-        arrivals_(flow_.tensors(), kNever),
+        arrivals_(flow_.tensors(), kInfinity),
         started_(problem.stages),
         ranks_(problem.ranks) {
     for (int stage = problem.stages - 1; stage >= 0; --stage) {
@@ -85,16 +82,14 @@ class GapFiller {
   bool has_started(const Op& op) const {
     return op.microbatch < next(op.stage, op.kind).microbatch;
   }
-  bool is_cooling_down(const Rank& rank) const {
-    return next(rank.stages.back(), OpKind::F).microbatch == problem_.microbatches;
-  }
 
-  // When the input of an F or a B arrives. This is kNever until the op that produces it has
+  // When the input of an F or a B arrives. This is infinite until the op that produces it has
   // started.
   double arrival(const Op& op) const {
     const int input = flow_.input(op);
     if (input != Dataflow::kNone) return arrivals_[input];
-    return op.kind == OpKind::F || has_started({op.stage, op.microbatch, OpKind::F}) ? 0 : kNever;
+    return op.kind == OpKind::F || has_started({op.stage, op.microbatch, OpKind::F}) ? 0
+                                                                                     : kInfinity;
   }
 
   bool can_overtake(const Rank& rank, const Op& op, double now) const {
@@ -131,13 +126,14 @@ class GapFiller {
   }
 
   std::optional<Op> choose(Rank& rank, double now) const {
-    // In the cool-down, memory no longer forces a W to keep its planned place.
-    const bool cooling = is_cooling_down(rank);
+    // In the cool-down, when the rank's first stage has no F left, memory no longer forces a W to
+    // keep its planned place.
+    const bool cooling = next(rank.stages.back(), OpKind::F).microbatch == problem_.microbatches;
     while (!rank.plan.empty() &&
            (has_started(rank.plan[0]) || (cooling && rank.plan[0].kind == OpKind::W))) {
       rank.plan = rank.plan.subspan(1);
     }
-    if (rank.plan.empty()) return filler(rank, now, kNever);
+    if (rank.plan.empty()) return filler(rank, now, kInfinity);
     if (cooling && policy_.hurry_cooldown) {
       const Op urgent = next(rank.stages.front(), OpKind::B);
       if (can_overtake(rank, urgent, now)) return urgent;
@@ -154,7 +150,7 @@ class GapFiller {
 
     if (policy_.spare_first_microbatch && planned.microbatch == 0) return {};
     if (policy_.spare_last_microbatch && planned.microbatch == problem_.microbatches - 1) return {};
-    const std::optional<Op> overrun = filler(rank, now, kNever);
+    const std::optional<Op> overrun = filler(rank, now, kInfinity);
     const double idle_after_gap = rank.idle + (now - rank.free_at) + gap;
     if (!overrun || idle_after_gap > rank.patience) return overrun;
     rank.patience_used = idle_after_gap;

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <vector>
 
 #include "scheduler/costs.h"
 #include "scheduler/table.h"
 
-// One function for each built-in schedule. make_schedule checks their arguments and their results.
+// The built-in schedules. make_schedule checks their arguments and their results.
 // A "fitted" schedule is one that tries many tables to find the fastest for the given costs.
 namespace stagecraft::generators {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Problem {
   int ranks;
@@ -56,13 +59,11 @@ void check_size_for_fitting(const Problem& problem);
 [[noreturn]] void refuse_memory_limit(double limit, double least);
 
 // one_f_one_b.cpp
-Table gpipe(const Problem& problem);
 Table one_f_one_b(const Problem& problem);
-Table zb_h1(const Problem& problem);
 Table zb_h2(const Problem& problem);
-Table looped_bfs(const Problem& problem);
+Table looped_bfs(const Problem& problem);  // with one chunk, this is GPipe
 Table interleaved(const Problem& problem);
-Table interleaved_zb(const Problem& problem);
+Table interleaved_zb(const Problem& problem);  // with one chunk, this is ZB-H1
 // PipeOffload's generalised interleaving. Microbatches visit the chunks in rounds of about
 // `round_size`, and each W directly follows its B. Rank 0's warm-up has `depth` - 1 more forwards
 // than the last rank's. A depth of more than twice the round size would deadlock.

@@ -103,27 +103,22 @@ Table with_hidden_offloads(const Table& table, const Timeline& timeline, const C
 
 Table with_forced_offloads(const Table& table, const Timeline& timeline, const Costs& costs,
                            const OffloadFilter& chosen, int lead) {
-  using Follower = std::pair<int, Op>;  // the column of a compute op, and the op after it
-  std::vector<std::vector<Follower>> followers(table.ranks());
+  // Each offload and reload gets the column of the compute op that it follows.
+  using PlacedOp = std::pair<int, Op>;
+  std::vector<std::vector<PlacedOp>> placed(table.ranks());
   for (const Activation& held : candidates(table, timeline, costs, chosen)) {
     const int before_reload = held.backward - 1 - lead;
     if (before_reload <= held.forward) continue;
-    followers[held.rank].emplace_back(held.forward, held.offload);
-    followers[held.rank].emplace_back(before_reload, held.reload());
+    placed[held.rank].emplace_back(held.forward, held.offload);
+    placed[held.rank].emplace_back(before_reload, held.reload());
   }
+  const auto order = [](const PlacedOp& one) { return std::pair(one.first, one.second.kind); };
   Table result = {table.stages, table.microbatches};
   for (int rank = 0; rank < table.ranks(); ++rank) {
-    std::ranges::stable_sort(followers[rank], {}, [](const Follower& follower) {
-      return std::pair(follower.first, follower.second.kind);
-    });
+    for (int column = 0; const Op& op : table.rows[rank]) placed[rank].emplace_back(column++, op);
+    std::ranges::stable_sort(placed[rank], {}, order);
     std::vector<Op>& row = result.rows.emplace_back();
-    auto next = followers[rank].begin();
-    for (int column = 0; column < std::ssize(table.rows[rank]); ++column) {
-      row.push_back(table.rows[rank][column]);
-      for (; next != followers[rank].end() && next->first == column; ++next) {
-        row.push_back(next->second);
-      }
-    }
+    for (const auto& [column, op] : placed[rank]) row.push_back(op);
   }
   return result;
 }

@@ -11,13 +11,6 @@ namespace {
 
 using ByRank = std::function<int(int rank)>;
 
-struct Pattern {
-  int rounds = 1;  // the microbatches are cut into rounds, each of which visits every chunk in turn
-  ByRank warmup;   // forwards before the first pair of a forward and a backward
-  // How many other B ops come between a B and its W. If this is not set, backwards are BW.
-  ByRank w_lag;
-};
-
 struct Visit {
   int chunk;
   int microbatch;
@@ -36,10 +29,17 @@ std::vector<Visit> visits_in_order(const Problem& problem, int rounds) {
   return visits;
 }
 
-Table alternate(const Problem& problem, const Pattern& pattern) {
-  const std::vector<Visit> visits = visits_in_order(problem, pattern.rounds);
+// The microbatches are cut into rounds of about `round_size`, each of which visits every chunk in
+// turn. A rank warms up with the first round's forwards on all but its last chunk, and with
+// `more_warmup` further ones. `w_lag` is how many other B ops come between a B and its W. Without
+// it, backwards are BW.
+Table alternate(const Problem& problem, int round_size, const ByRank& more_warmup,
+                const ByRank& w_lag = {}) {
+  const int rounds = std::max(1, problem.microbatches / round_size);
+  const int earlier_chunks = (problem.chunks - 1) * ((problem.microbatches + rounds - 1) / rounds);
+  const std::vector<Visit> visits = visits_in_order(problem, rounds);
   const int count = static_cast<int>(visits.size());
-  const bool split = static_cast<bool>(pattern.w_lag);
+  const bool split = static_cast<bool>(w_lag);
   Table table = problem.empty_table();
   for (int rank = 0; rank < problem.ranks; ++rank) {
     std::vector<Op>& row = table.rows[rank];
@@ -49,8 +49,8 @@ Table alternate(const Problem& problem, const Pattern& pattern) {
       const int chunk = kind == OpKind::F ? visits[i].chunk : problem.chunks - 1 - visits[i].chunk;
       row.push_back({chunk * problem.ranks + rank, visits[i].microbatch, kind});
     };
-    const int warmup = std::min(pattern.warmup(rank), count);
-    const int lag = split ? std::min(pattern.w_lag(rank), count) : 0;
+    const int warmup = std::min(earlier_chunks + more_warmup(rank), count);
+    const int lag = split ? std::min(w_lag(rank), count) : 0;
     for (int i = -warmup; i < count + lag; ++i) {
       add(OpKind::F, i + warmup);
       add(split ? OpKind::B : OpKind::BW, i);
@@ -60,48 +60,35 @@ Table alternate(const Problem& problem, const Pattern& pattern) {
   return table;
 }
 
-// The number of forwards that a rank runs in the first round before it reaches its last chunk.
-int forwards_of_earlier_chunks(const Problem& problem, int rounds) {
-  return (problem.chunks - 1) * ((problem.microbatches + rounds - 1) / rounds);
-}
-
 // A rank's warm-up has `depth` forwards for each rank after it. Rounds are at least as long as the
 // pipeline, so that a round's first microbatch is back on rank 0 by the time its last has left.
-Pattern looped(const Problem& problem, int depth) {
-  const int rounds = std::max(1, problem.microbatches / problem.ranks);
-  const int earlier_chunks = forwards_of_earlier_chunks(problem, rounds);
-  const int last = problem.ranks - 1;
-  return {rounds, [=](int rank) { return earlier_chunks + depth * (last - rank); }};
+Table looped(const Problem& problem, int depth, const ByRank& w_lag = {}) {
+  const auto more_warmup = [&](int rank) { return depth * (problem.ranks - 1 - rank); };
+  return alternate(problem, problem.ranks, more_warmup, w_lag);
 }
 
 // A later rank has a shorter warm-up, and uses the memory that this saves to delay its W ops.
-Pattern zero_bubble(const Problem& problem, int depth) {
-  Pattern pattern = looped(problem, depth);
-  pattern.w_lag = [=](int rank) { return depth * rank; };
-  return pattern;
+Table zero_bubble(const Problem& problem, int depth) {
+  return looped(problem, depth, [=](int rank) { return depth * rank; });
 }
 
 }  // namespace
 
 Table looped_bfs(const Problem& problem) {
-  return alternate(problem, {.warmup = [&](int) { return problem.chunks * problem.microbatches; }});
+  return alternate(problem, problem.microbatches, [&](int) { return problem.microbatches; });
 }
 
-Table gpipe(const Problem& problem) { return looped_bfs(problem); }
-Table one_f_one_b(const Problem& problem) { return alternate(problem, looped(problem, 1)); }
-Table interleaved(const Problem& problem) { return alternate(problem, looped(problem, 2)); }
-Table interleaved_zb(const Problem& problem) { return alternate(problem, zero_bubble(problem, 1)); }
-Table zb_h1(const Problem& problem) { return interleaved_zb(problem); }
-Table zb_h2(const Problem& problem) { return alternate(problem, zero_bubble(problem, 2)); }
+Table one_f_one_b(const Problem& problem) { return looped(problem, 1); }
+Table interleaved(const Problem& problem) { return looped(problem, 2); }
+Table interleaved_zb(const Problem& problem) { return zero_bubble(problem, 1); }
+Table zb_h2(const Problem& problem) { return zero_bubble(problem, 2); }
 
 Table generalised_interleaving(const Problem& problem, int round_size, int depth) {
-  const int rounds = std::max(1, problem.microbatches / round_size);
-  const int earlier_chunks = forwards_of_earlier_chunks(problem, rounds);
-  const auto warmup = [&](int rank) {
+  const auto more_warmup = [&](int rank) {
     const std::int64_t later_ranks = problem.ranks - 1 - rank;
-    return earlier_chunks + static_cast<int>(((later_ranks + 1) * depth - 1) / problem.ranks);
+    return static_cast<int>(((later_ranks + 1) * depth - 1) / problem.ranks);
   };
-  return alternate(problem, {rounds, warmup, [](int) { return 0; }});
+  return alternate(problem, round_size, more_warmup, [](int) { return 0; });
 }
 
 }  // namespace stagecraft::generators

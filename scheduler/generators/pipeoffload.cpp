@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "scheduler/evaluate.h"
@@ -13,7 +12,6 @@
 namespace stagecraft::generators {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kLongestLead = 4;
 
 // A short list of values from `first` down to `last`. The steps are larger between larger values.
@@ -82,73 +80,56 @@ Table hide_offloads(const Problem& problem, const Table& plain, double enough) {
   return best;
 }
 
-// Tries tables, and keeps the fastest that is within the limit. On a tie it keeps the earlier one.
-class Fitter {
- public:
-  Fitter(const Problem& problem, double limit) : problem_(problem), limit_(limit) {}
-
-  bool has_table() const { return makespan_ < kInfinity; }
-
-  void try_order(int round_size, int depth) {
-    if (problem_.should_stop()) return;
-    const Table plain = generalised_interleaving(problem_, round_size, depth);
+// Tries tables, and returns the fastest that is within the limit. On a tie it keeps the earlier
+// one.
+Table fit_to_limit(const Problem& problem, double limit) {
+  Table best;
+  double best_makespan = kInfinity;
+  double least_peak = kInfinity;
+  const auto offer = [&](Table table) {
+    const Evaluation result = evaluate(table, problem.costs);
+    const double peak = std::ranges::max(result.peak_memory);
+    least_peak = std::min(least_peak, peak);
+    if (!fits(peak, limit) || result.makespan >= best_makespan) return;
+    best_makespan = result.makespan;
+    best = std::move(table);
+  };
+  const auto try_order = [&](int round_size, int depth) {
+    if (problem.should_stop()) return;
+    const Table plain = generalised_interleaving(problem, round_size, depth);
     Timeline timeline;
-    const double unhindered = evaluate(plain, problem_.costs, &timeline).makespan;
-    const auto can_win = [&] { return unhindered < makespan_ && !problem_.should_stop(); };
-    if (can_win()) offer(hide_offloads(problem_, plain, limit_));
-    if (can_win()) offer(hide_offloads(problem_, plain, 0));
-    for (const double count : chunk_counts(problem_)) {
+    const double unhindered = evaluate(plain, problem.costs, &timeline).makespan;
+    const auto can_win = [&] { return unhindered < best_makespan && !problem.should_stop(); };
+    if (can_win()) offer(hide_offloads(problem, plain, limit));
+    if (can_win()) offer(hide_offloads(problem, plain, 0));
+    for (const double count : chunk_counts(problem)) {
+      const OffloadFilter chosen = first_chunks(problem, count);
       for (int lead = kLongestLead; lead >= 0 && can_win(); --lead) {
-        offer(with_forced_offloads(plain, timeline, problem_.costs, first_chunks(problem_, count),
-                                   lead));
+        offer(with_forced_offloads(plain, timeline, problem.costs, chosen, lead));
       }
     }
-  }
+  };
 
-  Table take() {
-    if (!has_table()) refuse_memory_limit(limit_, least_);
-    return std::move(best_);
-  }
-
- private:
-  void offer(Table table) {
-    const Evaluation result = evaluate(table, problem_.costs);
-    const double peak = std::ranges::max(result.peak_memory);
-    least_ = std::min(least_, peak);
-    if (!fits(peak, limit_) || result.makespan >= makespan_) return;
-    makespan_ = result.makespan;
-    best_ = std::move(table);
-  }
-
-  const Problem& problem_;
-  double limit_;
-  double least_ = kInfinity;
-  double makespan_ = kInfinity;
-  Table best_;
-};
-
-}  // namespace
-
-Table pipeoffload(const Problem& problem) {
   const int ranks = problem.ranks;
-  if (!problem.memory_limit && !problem.costs.can_offload()) {
-    return generalised_interleaving(problem, ranks, ranks);
-  }
-  check_size_for_fitting(problem);
-  if (!problem.memory_limit) {
-    return hide_offloads(problem, generalised_interleaving(problem, ranks, ranks), 0);
-  }
-  Fitter fitter(problem, *problem.memory_limit);
-  const int half = (ranks + 1) / 2;
-  for (const int round_size : descending(ranks, problem.chunks == 1 ? ranks : half)) {
-    fitter.try_order(round_size, ranks);
+  for (const int round_size : descending(ranks, problem.chunks == 1 ? ranks : (ranks + 1) / 2)) {
+    try_order(round_size, ranks);
   }
   // If none of the paper's variants fits, a shorter warm-up lets fewer microbatches into the
   // pipeline.
   for (const int depth : descending(ranks, 1)) {
-    if (depth < ranks && !fitter.has_table()) fitter.try_order((depth + 1) / 2, depth);
+    if (depth < ranks && best.rows.empty()) try_order((depth + 1) / 2, depth);
   }
-  return fitter.take();
+  if (best.rows.empty()) refuse_memory_limit(limit, least_peak);
+  return best;
+}
+
+}  // namespace
+
+Table pipeoffload(const Problem& problem) {
+  if (problem.memory_limit || problem.costs.can_offload()) check_size_for_fitting(problem);
+  if (problem.memory_limit) return fit_to_limit(problem, *problem.memory_limit);
+  Table plain = generalised_interleaving(problem, problem.ranks, problem.ranks);
+  return problem.costs.can_offload() ? hide_offloads(problem, plain, 0) : std::move(plain);
 }
 
 }  // namespace stagecraft::generators

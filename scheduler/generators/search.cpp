@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <memory>
 #include <random>
 #include <utility>
@@ -13,7 +12,6 @@
 namespace stagecraft::generators {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kForwardsPerSearch = 1 << 21;  // over all trials
 constexpr int kTrialsPerForward = 8;         // a small table has few variants
 constexpr int kMinTrials = 2;
@@ -62,8 +60,7 @@ class Search {
     // Built from `shape` and `plans_weights`, and reset when either changes.
     std::shared_ptr<const Table> plan;
     double score = kInfinity;
-    std::vector<double> spans;
-    std::vector<double> patience_used;
+    Filled filled;  // without its table
   };
 
   // Random numbers come straight from the engine, because the standard's distributions give
@@ -81,10 +78,8 @@ class Search {
       if (!point.plans_weights) block.weight_times.clear();
       point.plan = std::make_shared<Table>(repeat(block, problem_));
     }
-    Filled filled = fill_gaps(*point.plan, problem_, point.policy);
-    point.spans = std::move(filled.spans);
-    point.patience_used = std::move(filled.patience_used);
-    point.score = offer(std::move(filled.table));
+    point.filled = fill_gaps(*point.plan, problem_, point.policy);
+    point.score = offer(std::move(point.filled.table));
     trials_left_ = problem_.should_stop() ? 0 : trials_left_ - 1;
   }
 
@@ -112,7 +107,7 @@ class Search {
   }
 
   Point neighbour(Point point) {
-    const double longest = std::ranges::max(point.spans);
+    const double longest = std::ranges::max(point.filled.spans);
     switch (below(block_ ? 6 : 8)) {
       case 0: {
         const double idle = longest - problem_.time_per_microbatch() * problem_.microbatches;
@@ -136,11 +131,11 @@ class Search {
     const bool gives = below(3) == 0;
     for (int rank = 0; rank < problem_.ranks; ++rank) {
       double& patience = point.policy.patience[rank];
-      const double spare = goal - point.spans[rank];
+      const double spare = goal - point.filled.spans[rank];
       if (spare < 0) {
-        patience = point.patience_used[rank] + spare;
+        patience = point.filled.patience_used[rank] + spare;
       } else if (gives) {
-        patience = std::max(patience, point.patience_used[rank]) + spare * uniform();
+        patience = std::max(patience, point.filled.patience_used[rank]) + spare * uniform();
       }
     }
   }

@@ -2,8 +2,6 @@
 // the same direction are two time slots apart, which leaves every other slot for those that travel
 // the other way.
 
-#include <limits>
-
 #include "scheduler/generators/fill_gaps.h"
 #include "scheduler/generators/generators.h"
 #include "scheduler/generators/slots.h"
@@ -39,8 +37,8 @@ Table hanayo(const Problem& problem) {
   if (problem.chunks <= kMaxFilledChunks) {
     Problem in_slots = problem;
     in_slots.costs = {{{.f = 1, .b = 2, .w = 0, .held_after_f = 1, .held_after_b = 0}}};
-    const std::vector patience(problem.ranks, std::numeric_limits<double>::infinity());
-    table = fill_gaps(table, in_slots, {static_cast<double>(stages), patience}).table;
+    const FillPolicy policy = {static_cast<double>(stages), std::vector(problem.ranks, kInfinity)};
+    table = fill_gaps(table, in_slots, policy).table;
   }
   for (std::vector<Op>& row : table.rows) {
     std::erase_if(row, [](const Op& op) { return op.kind == OpKind::W; });

@@ -38,9 +38,9 @@ Table fit_to_memory(const Problem& problem, double times_one_f_one_b) {
   const double limit = checked_limit(
       problem, times_one_f_one_b * one_f_one_b_memory(problem),
       problem.most_on_a_rank([](const StageCost& cost) { return cost.held_after_f; }));
-  if (problem.chunks == 2) return search(problem, limit, std::nullopt, {});
+  if (problem.chunks == 2) return search(problem, limit, std::nullopt);
   return search(problem, limit, std::nullopt,
-                {zb_h1(problem), zb_h2(problem), one_f_one_b(problem)});
+                {interleaved_zb(problem), zb_h2(problem), one_f_one_b(problem)});
 }
 
 // The building block of a V, in time slots of one op each and with a period of six slots. A step

@@ -2,17 +2,17 @@
 
 #include <array>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "scheduler/costs.h"
+#include "scheduler/generators/generators.h"
 #include "scheduler/table.h"
 
 namespace stagecraft::planner {
 
-inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+using generators::kInfinity;
 
 // The three passes of a microbatch on a stage, and their indices in arrays that follow this order.
 inline constexpr std::array kPasses = {OpKind::F, OpKind::B, OpKind::W};
