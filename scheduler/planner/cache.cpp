@@ -163,8 +163,7 @@ std::optional<std::string> Cache::store(const Problem& problem, const CachedPlan
   std::ofstream file(draft);
   file << json.dump() << '\n';
   file.close();
-  std::error_code error =
-      file ? std::error_code() : std::error_code(errno, std::generic_category());
+  std::error_code error(errno, std::generic_category());
   if (file) std::filesystem::rename(draft, path, error);
   if (file && !error) return std::nullopt;
   const std::string why = error.message();

@@ -4,19 +4,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <iterator>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace stagecraft::planner {
 namespace {
 
-struct Fault : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+[[noreturn]] void reject(const std::string& fault) {
+  throw std::logic_error("the checker rejects the planner's table: " + fault);
+}
 
 void expect(bool holds, const Op& op, const char* fault) {
-  if (!holds) throw Fault(fmt::format("{} {}", to_string(op), fault));
+  if (!holds) reject(fmt::format("{} {}", to_string(op), fault));
 }
 
 bool agree(double one, double other) {
@@ -28,18 +29,16 @@ class Checker {
   Checker(const Problem& problem, const Timeline& timeline)
       : problem_(problem),
         timeline_(timeline),
-        stages_(static_cast<int>(problem.rank_of.size())),
-        found_(stages_, std::vector<Found>(problem.microbatches)) {}
+        found_(problem_.stages(), std::vector<Found>(problem.microbatches)) {}
 
   void run(double objective) {
-    if (timeline_.ranks.size() != problem_.limits.size())
-      throw Fault("the ranks are not all there");
-    const int ranks = static_cast<int>(timeline_.ranks.size());
+    const int ranks = problem_.ranks();
+    if (std::ssize(timeline_.ranks) != ranks) reject("the ranks are not all there");
     for (int rank = 0; rank < ranks; ++rank) {
       for (const TimedOp& timed : timeline_.ranks[rank].ops) note(rank, timed);
       for (const TimedOp& timed : timeline_.ranks[rank].channel) note(rank, timed);
     }
-    for (int stage = 0; stage < stages_; ++stage) {
+    for (int stage = 0; stage < problem_.stages(); ++stage) {
       for (int microbatch = 0; microbatch < problem_.microbatches; ++microbatch) {
         check_activation(stage, microbatch);
       }
@@ -54,7 +53,7 @@ class Checker {
     }
     check_channels();
     if (!agree(measured, objective)) {
-      throw Fault(fmt::format("the objective is {}, and not {}", measured, objective));
+      reject(fmt::format("the objective is {}, and not {}", measured, objective));
     }
   }
 
@@ -69,7 +68,8 @@ class Checker {
 
   void note(int rank, const TimedOp& timed) {
     const auto [stage, microbatch, kind] = timed.op;
-    expect(stage >= 0 && stage < stages_ && microbatch >= 0 && microbatch < problem_.microbatches,
+    expect(stage >= 0 && stage < problem_.stages() && microbatch >= 0 &&
+               microbatch < problem_.microbatches,
            timed.op, "is outside the problem");
     expect(problem_.rank_of[stage] == rank, timed.op, "is on the wrong rank");
     const StageCost& cost = problem_.costs.of(stage);
@@ -113,7 +113,7 @@ class Checker {
     for (const auto& [op, start, end] : timeline_.ranks[rank].ops) {
       double earliest = free_at;
       const int source = op.kind == OpKind::F ? op.stage - 1 : op.stage + 1;
-      if (op.kind != OpKind::W && source >= 0 && source < stages_) {
+      if (op.kind != OpKind::W && source >= 0 && source < problem_.stages()) {
         const Found& producer = found_[source][op.microbatch];
         const double hop = problem_.rank_of[source] == rank ? 0 : problem_.costs.latency;
         earliest = std::max(
@@ -146,19 +146,18 @@ class Checker {
     for (std::size_t i = 0; i + 1 < changes.size(); ++i) {
       held += changes[i].second;
       if (changes[i + 1].first > changes[i].first && held > problem_.limits[rank] * (1 + 2e-9)) {
-        throw Fault(fmt::format("rank {} holds {} at time {}", rank, held, changes[i].first));
+        reject(fmt::format("rank {} holds {} at time {}", rank, held, changes[i].first));
       }
     }
   }
 
   void check_channels() const {
-    std::map<std::size_t, std::vector<TimedOp>> channels;
-    for (std::size_t rank = 0; rank < timeline_.ranks.size(); ++rank) {
-      std::vector<TimedOp>& all = channels[rank / problem_.costs.ranks_per_channel];
-      all.insert(all.end(), timeline_.ranks[rank].channel.begin(),
-                 timeline_.ranks[rank].channel.end());
+    std::vector<std::vector<TimedOp>> channels(problem_.ranks());
+    for (int rank = 0; rank < problem_.ranks(); ++rank) {
+      std::ranges::copy(timeline_.ranks[rank].channel,
+                        std::back_inserter(channels[rank / problem_.costs.ranks_per_channel]));
     }
-    for (auto& [channel, all] : channels) {
+    for (std::vector<TimedOp>& all : channels) {
       std::ranges::sort(all, {},
                         [](const TimedOp& timed) { return std::pair(timed.start, timed.end); });
       for (std::size_t i = 1; i < all.size(); ++i) {
@@ -169,20 +168,13 @@ class Checker {
 
   const Problem& problem_;
   const Timeline& timeline_;
-  int stages_;
   std::vector<std::vector<Found>> found_;  // by stage and microbatch
 };
 
 }  // namespace
 
-std::optional<std::string> find_fault(const Problem& problem, const Timeline& timeline,
-                                      double objective) {
-  try {
-    Checker(problem, timeline).run(objective);
-  } catch (const Fault& fault) {
-    return fault.what();
-  }
-  return std::nullopt;
+void check_plan(const Problem& problem, const Timeline& timeline, double objective) {
+  Checker(problem, timeline).run(objective);
 }
 
 }  // namespace stagecraft::planner

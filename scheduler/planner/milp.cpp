@@ -28,18 +28,16 @@ Table table_of(const Formulation& formulation, const Problem& problem,
       (is_compute(kind) ? rank.ops : rank.channel)
           .push_back({{stage, microbatch, kind}, begin, end});
     };
-    const auto of = [&](int stage) -> const Formulation::Activation& {
-      return formulation.activations[problem.activation({stage, microbatch})];
-    };
     for (int stage = 0; stage < problem.stages(); ++stage)
-      add(stage, OpKind::F, of(stage).starts[kF]);
+      add(stage, OpKind::F, formulation.activations[stage][microbatch].starts[kF]);
     for (int stage = problem.stages() - 1; stage >= 0; --stage) {
-      const bool is_fused = of(stage).is_fused.value(values) > 0.5;
-      add(stage, is_fused ? OpKind::BW : OpKind::B, of(stage).starts[kB]);
-      if (!is_fused) add(stage, OpKind::W, of(stage).starts[kW]);
-      if (of(stage).is_offloaded.value(values) < 0.5) continue;
-      add(stage, OpKind::Offload, of(stage).offload_start);
-      add(stage, OpKind::Reload, of(stage).reload_start);
+      const Formulation::Activation& own = formulation.activations[stage][microbatch];
+      const bool is_fused = own.is_fused.value(values) > 0.5;
+      add(stage, is_fused ? OpKind::BW : OpKind::B, own.starts[kB]);
+      if (!is_fused) add(stage, OpKind::W, own.starts[kW]);
+      if (own.is_offloaded.value(values) < 0.5) continue;
+      add(stage, OpKind::Offload, own.offload_start);
+      add(stage, OpKind::Reload, own.reload_start);
     }
   }
   // Ops that take no time can have equal times. The stable sort keeps those in the order in which

@@ -38,14 +38,6 @@ std::string refusal_of(const std::vector<double>& limits, const std::vector<doub
       fmt::join(limits, ","), fmt::join(least, ","));
 }
 
-void check(const Table& table, const Problem& problem, double value) {
-  Timeline timeline;
-  evaluate(table, problem.costs, &timeline);
-  if (const std::optional<std::string> fault = find_fault(problem, timeline, value)) {
-    throw std::logic_error("the checker rejects the planner's table: " + *fault);
-  }
-}
-
 class Planner {
  public:
   Planner(const Problem& problem, const Options& options)
@@ -67,7 +59,9 @@ class Planner {
                                {.deadline = options_.budget.deadline + kSecondsToSimplify});
     result_.value = score_of(result_.table, problem_).value;
     result_.search.gain += search.best().score.value - result_.value;
-    check(result_.table, problem_, result_.value);
+    Timeline timeline;
+    evaluate(result_.table, problem_.costs, &timeline);
+    check_plan(problem_, timeline, result_.value);
     if (!meets(result_.lower_bound, result_.value)) {
       throw std::logic_error(
           fmt::format("the planner's table takes {}, under its lower bound of {}", result_.value,
@@ -75,7 +69,12 @@ class Planner {
     }
     result_.is_optimal = is_proven(result_.value);
     result_.lower_bound = std::min(result_.lower_bound, result_.value);
-    if (cache_ && !is_settled_) remember(now() - began);
+    if (cache_ && !is_settled_) {
+      const CachedPlan plan = {result_.table, result_.lower_bound,
+                               cached_.seconds + (now() - began),
+                               cached_.iterations + result_.iterations};
+      if (const auto failure = cache_->store(problem_, plan)) result_.notices.push_back(*failure);
+    }
     return std::move(result_);
   }
 
@@ -123,13 +122,6 @@ class Planner {
                     cached_.seconds >= 0.9 * (budget_.deadline - now());
     }
     for (const Table& table : findings.near) offer("near case in the cache", table);
-  }
-
-  void remember(double seconds) {
-    const CachedPlan plan = {result_.table, result_.lower_bound, cached_.seconds + seconds,
-                             cached_.iterations + result_.iterations};
-    if (auto failure = cache_->store(problem_, plan))
-      result_.notices.push_back(*std::move(failure));
   }
 
   void solve(Search& search) {

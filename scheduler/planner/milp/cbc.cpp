@@ -4,7 +4,7 @@
 #include <CbcModel.hpp>
 #include <CglProbing.hpp>
 #include <ClpEventHandler.hpp>
-#include <CoinPackedMatrix.hpp>
+#include <CoinModel.hpp>
 #include <OsiClpSolverInterface.hpp>
 #include <algorithm>
 #include <limits>
@@ -54,33 +54,17 @@ class TreeWatcher : public CbcEventHandler {
 };
 
 void load(OsiClpSolverInterface& solver, const LinearModel& model) {
-  std::vector<int> rows;
-  std::vector<int> columns;
-  std::vector<double> factors;
-  std::vector<double> least;
+  CoinModel loaded;
+  for (const auto& [name, lower, upper, is_binary] : model.variables()) {
+    loaded.addColumn(0, nullptr, nullptr, lower, upper, 0, nullptr, is_binary);
+  }
+  loaded.setObjective(0, 1);
   for (const Linear& row : model.rows()) {
-    for (const auto& [variable, factor] : row.terms) {
-      rows.push_back(static_cast<int>(least.size()));
-      columns.push_back(variable);
-      factors.push_back(factor);
-    }
-    least.push_back(-row.constant);
+    const int index = loaded.numberRows();
+    loaded.addRow(0, nullptr, nullptr, -row.constant);
+    for (const auto& [variable, factor] : row.terms) loaded.setElement(index, variable, factor);
   }
-  std::vector<double> lower;
-  std::vector<double> upper;
-  for (const LinearModel::Variable& variable : model.variables()) {
-    lower.push_back(variable.lower);
-    upper.push_back(variable.upper);
-  }
-  std::vector<double> objective(lower.size());
-  objective[0] = 1;
-  CoinPackedMatrix matrix(true, rows.data(), columns.data(), factors.data(),
-                          static_cast<CoinBigIndex>(factors.size()));
-  matrix.setDimensions(static_cast<int>(least.size()), static_cast<int>(lower.size()));
-  solver.loadProblem(matrix, lower.data(), upper.data(), objective.data(), least.data(), nullptr);
-  for (int index = 0; index < std::ssize(lower); ++index) {
-    if (model.variables()[index].is_binary) solver.setInteger(index);
-  }
+  solver.loadFromCoinModel(loaded);
 }
 
 }  // namespace

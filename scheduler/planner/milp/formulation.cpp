@@ -27,7 +27,12 @@ class Builder {
   }
 
   Formulation run() {
-    add_activations();
+    for (int stage = 0; stage < problem_.stages(); ++stage) {
+      std::vector<Formulation::Activation>& of_stage = result_.activations.emplace_back();
+      for (int microbatch = 0; microbatch < problem_.microbatches; ++microbatch) {
+        of_stage.push_back(new_activation(stage, microbatch));
+      }
+    }
     std::vector<RankModel> ranks;
     for (const std::vector<int>& own : problem_.stages_by_rank()) {
       RankModel& rank = ranks.emplace_back(rank_model(own));
@@ -43,9 +48,6 @@ class Builder {
   double scaled(double time) const { return time / result_.unit; }
   double duration(int stage, OpKind kind) const {
     return scaled(problem_.costs.of(stage).time(kind));
-  }
-  const Formulation::Activation& of(int stage, int microbatch) const {
-    return result_.activations[problem_.activation({stage, microbatch})];
   }
 
   // The time by which a rank must have finished.
@@ -63,14 +65,6 @@ class Builder {
     const double way = backwards_[0] - (kind == OpKind::F ? forwards_ : backwards_)[stage];
     return model_.highest(finish(problem_.rank_of[0])) - later - scaled(way) -
            duration(0, OpKind::BW);
-  }
-
-  void add_activations() {
-    for (int stage = 0; stage < problem_.stages(); ++stage) {
-      for (int microbatch = 0; microbatch < problem_.microbatches; ++microbatch) {
-        result_.activations.push_back(new_activation(stage, microbatch));
-      }
-    }
   }
 
   Formulation::Activation new_activation(int stage, int microbatch) {
@@ -101,10 +95,9 @@ class Builder {
 
   // When an op's result is ready. For a B that is fused with its W, that is after the W.
   Linear result_time(int stage, int microbatch, int pass) const {
-    const Formulation::Activation& own = of(stage, microbatch);
+    const Formulation::Activation& own = result_.activations[stage][microbatch];
     const Linear end = own.starts.at(pass) + duration(stage, kPasses.at(pass));
-    return pass == kB && !own.is_fused.is(0) ? end + duration(stage, OpKind::W) * own.is_fused
-                                             : end;
+    return pass == kB ? end + duration(stage, OpKind::W) * own.is_fused : end;
   }
 
   std::optional<Linear> arrival(int stage, int microbatch, int pass) const {
@@ -118,7 +111,7 @@ class Builder {
     for (const int stage : own) {
       for (const int pass : {kF, kB, kW}) {
         for (int microbatch = 0; microbatch < problem_.microbatches; ++microbatch) {
-          const Formulation::Activation& activation = of(stage, microbatch);
+          const Formulation::Activation& activation = result_.activations[stage][microbatch];
           const OpKind kind = kPasses.at(pass);
           const ComputeModel& op =
               rank.ops.emplace_back(ComputeModel{{stage, microbatch, kind},

@@ -22,7 +22,7 @@ struct Formulation {
   };
 
   LinearModel model;
-  std::vector<Activation> activations;
+  std::vector<std::vector<Activation>> activations;  // by stage and microbatch
   double unit;
 };
 

@@ -42,40 +42,39 @@ bool has_left_before(std::span<const Op> row, int column, const Op& op) {
 
 }  // namespace
 
-bool may_rotate(std::span<const Op> cells, int middle) {
+int propose_rotation(std::span<const Op> cells, Random& random, std::vector<Op>& rotated) {
+  if (cells.size() == 1) return 0;
+  const int count = 2 + random.below(std::ssize(cells) - 1);
+  const int middle = 1 + random.below(count - 1);
   for (const Op& one : cells.first(middle)) {
-    for (const Op& other : cells.subspan(middle)) {
-      if (must_precede(one, other)) return false;
+    for (const Op& other : cells.subspan(middle, count - middle)) {
+      if (must_precede(one, other)) return 0;
     }
   }
-  return true;
+  rotated.resize(count);
+  std::ranges::rotate_copy(cells.first(count), cells.begin() + middle, rotated.begin());
+  return count;
 }
 
-Editor::Editor(const Problem& problem, bool fuses_to_delay) : microbatches_(problem.microbatches) {
-  for (int stage = 0; stage < problem.stages(); ++stage) {
-    offloads_.push_back(problem.may_offload(stage));
-    fuses_.push_back(fuses_to_delay || problem.b_takes_memory(stage));
-    has_edits_ = has_edits_ || offloads_.back() || fuses_.back();
-  }
-}
-
-int Editor::propose(std::span<const Op> row, int first, Random& random,
-                    std::vector<Op>& edited) const {
+int propose_edit(std::span<const Op> row, int first, const Problem& problem, bool fuses_to_delay,
+                 Random& random, std::vector<Op>& edited) {
   const Op op = row[first];
   const Op weight = {op.stage, op.microbatch, OpKind::W};
   if (op.kind == OpKind::BW) {
     edited = {{op.stage, op.microbatch, OpKind::B}, weight};
     return 1;
   }
-  if (op.kind == OpKind::B && fuses_[op.stage] && row[first + 1] == weight) {
+  const bool fuses = fuses_to_delay || problem.b_takes_memory(op.stage);
+  if (op.kind == OpKind::B && fuses && row[first + 1] == weight) {
     edited = {{op.stage, op.microbatch, OpKind::BW}};
     return 2;
   }
-  if (!offloads_[op.stage] || (op.kind != OpKind::F && op.kind != OpKind::Offload)) return 0;
+  if (!problem.may_offload(op.stage) || (op.kind != OpKind::F && op.kind != OpKind::Offload))
+    return 0;
 
   Op target = op;
   if (op.kind == OpKind::Offload) target.microbatch += random.below(3) - 1;
-  if (target.microbatch < 0 || target.microbatch == microbatches_) return 0;
+  if (target.microbatch < 0 || target.microbatch == problem.microbatches) return 0;
   const int own_backward = find_backward(row, first, op);
   const int target_backward = find_backward(row, first, target);
   if (target_backward == std::ssize(row)) return 0;

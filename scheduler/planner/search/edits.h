@@ -6,32 +6,18 @@
 #include "scheduler/planner/problem.h"
 #include "scheduler/planner/random.h"
 
-// The changes that the annealers try on consecutive cells of a row.
+// The changes that the annealers try on consecutive cells of a row. Each function picks a random
+// change, and writes the new cells into its last argument. It returns the number of cells that they
+// replace, or 0 if the change does not apply.
 namespace stagecraft::planner {
 
-// Whether the cells from `middle` on may move ahead of the cells before `middle`. This checks only
-// the dependencies within the row.
-bool may_rotate(std::span<const Op> cells, int middle);
+// Rotates the first few of these cells. This respects only the dependencies within the row.
+int propose_rotation(std::span<const Op> cells, Random& random, std::vector<Op>& rotated);
 
-// Proposes changes to which cells a row has, as opposed to their order.
-class Editor {
- public:
-  // The editor fuses B and W on stages where B would increase memory. With `fuses_to_delay`, it
-  // does so on every stage.
-  Editor(const Problem& problem, bool fuses_to_delay);
-
-  bool has_edits() const { return has_edits_; }
-
-  // Picks a random change to the cell at `first`. The change adds an offload, drops one, moves one
-  // to the next or the previous microbatch, fuses B and W, or separates them. Returns the number of
-  // cells that `edited` replaces, or 0 if no change applies.
-  int propose(std::span<const Op> row, int first, Random& random, std::vector<Op>& edited) const;
-
- private:
-  std::vector<bool> offloads_;  // by stage
-  std::vector<bool> fuses_;
-  int microbatches_;
-  bool has_edits_ = false;
-};
+// Changes which cells the row has from `first` on. The change adds an offload, drops one, moves one
+// to the next or the previous microbatch, fuses B and W, or separates them. It fuses only on stages
+// where B would increase memory, or with `fuses_to_delay`, on every stage.
+int propose_edit(std::span<const Op> row, int first, const Problem& problem, bool fuses_to_delay,
+                 Random& random, std::vector<Op>& edited);
 
 }  // namespace stagecraft::planner

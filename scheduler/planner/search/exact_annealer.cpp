@@ -8,27 +8,22 @@
 #include "scheduler/evaluate.h"
 #include "scheduler/generators/generators.h"
 #include "scheduler/planner/search/edits.h"
+#include "scheduler/planner/search/row_memory.h"
 
 namespace stagecraft::planner {
 namespace {
 
-bool try_change(std::vector<Op>& row, const Editor& editor, Random& random) {
-  const int first = random.below(std::ssize(row));
-  const auto begin = row.begin() + first;
-  if (random.one_in(3)) {
-    std::vector<Op> edited;
-    const int count = editor.propose(row, first, random, edited);
-    if (count > 0) row.insert(row.erase(begin, begin + count), edited.begin(), edited.end());
-    return count > 0;
-  }
+bool try_change(std::vector<Op>& row, const Problem& problem, Random& random) {
   constexpr int kLongestRotation = 7;
+  const int first = random.below(std::ssize(row));
   const int most = std::min<int>(kLongestRotation, std::ssize(row) - first);
-  if (most == 1) return false;
-  const int count = 2 + random.below(most - 1);
-  const int middle = 1 + random.below(count - 1);
-  if (!may_rotate(std::span(row).subspan(first, count), middle)) return false;
-  std::rotate(begin, begin + middle, begin + count);
-  return true;
+  const bool fuses_to_delay = problem.may_offload();
+  std::vector<Op> changed;
+  const int count = random.one_in(3)
+                        ? propose_edit(row, first, problem, fuses_to_delay, random, changed)
+                        : propose_rotation(std::span(row).subspan(first, most), random, changed);
+  if (count > 0) splice<Op>(row, first, count, changed);
+  return count > 0;
 }
 
 struct Judgement {
@@ -55,7 +50,6 @@ Judgement judge(const Table& table, const Problem& problem, double price) {
 
 Table anneal_exactly(Table table, const Problem& problem, std::int64_t trials, double heat,
                      Random& random, Budget& budget) {
-  const Editor editor(problem, /*fuses_to_delay=*/problem.may_offload());
   const double temperature = heat * problem.mean_op_time();
   const double price = problem.mean_op_time() * (1 + 8 * random.uniform());
   Judgement current = judge(table, problem, price);
@@ -68,7 +62,7 @@ Table anneal_exactly(Table table, const Problem& problem, std::int64_t trials, d
     old_row = row;
     constexpr int kMostDraws = 20;
     for (int draw = 0, wanted = 1 + random.below(2); draw < kMostDraws && wanted > 0; ++draw) {
-      wanted -= try_change(row, editor, random) ? 1 : 0;
+      wanted -= try_change(row, problem, random) ? 1 : 0;
     }
     const Judgement next = judge(table, problem, price);
     const double cooling = 1 - static_cast<double>(trial) / static_cast<double>(trials);

@@ -8,20 +8,6 @@
 #include "scheduler/generators/generators.h"
 
 namespace stagecraft::planner {
-namespace {
-
-template <typename T>
-void splice(std::vector<T>& all, int first, int count, std::span<const T> others) {
-  const auto end = all.begin() + first + count;
-  if (const int more = std::ssize(others) - count; more > 0) {
-    all.insert(end, more, T{});
-  } else if (more < 0) {
-    all.erase(end + more, end);
-  }
-  std::ranges::copy(others, all.begin() + first);
-}
-
-}  // namespace
 
 MemoryRules::MemoryRules(const Problem& problem)
     : first_forwards(problem.earliest_starts(OpKind::F)),
@@ -181,16 +167,14 @@ void MemoryRow::offload_to_fit(bool prefetches, const Budget& budget) {
   }
 }
 
-void MemoryRow::split_backwards() {
+void MemoryRow::simplify(const Budget& budget) {
   for (int column = 0; fits() && column < std::ssize(cells_); ++column) {
     const auto [stage, microbatch, kind] = cells_[column];
     if (kind != OpKind::BW) continue;
     replace(column, 1,
             std::array{Op{stage, microbatch, OpKind::B}, Op{stage, microbatch, OpKind::W}});
   }
-}
 
-void MemoryRow::drop_needless_offloads(const Budget& budget) {
   std::vector<Op> kept;
   for (int column = std::ssize(cells_) - 1; fits() && column >= 0; --column) {
     const Op op = cells_[column];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -42,9 +43,8 @@ class MemoryRow {
   // reload goes directly before its B, or with `prefetches`, early enough to end before the B
   // starts.
   void offload_to_fit(bool prefetches, const Budget& budget);
-  // These separate each BW into B and W, and remove each offload, wherever the row then still fits.
-  void split_backwards();
-  void drop_needless_offloads(const Budget& budget);
+  // Separates each BW into B and W, and then removes each offload, wherever the row still fits.
+  void simplify(const Budget& budget);
 
  private:
   static constexpr int kNowhere = -1;
@@ -67,6 +67,18 @@ class MemoryRow {
   std::vector<Op> old_cells_;  // scratch
   std::vector<State> new_states_;
 };
+
+// Replaces `count` elements, from `first` on, with `others`.
+template <typename T>
+void splice(std::vector<T>& all, int first, int count, std::span<const T> others) {
+  const auto end = all.begin() + first + count;
+  if (const int more = std::ssize(others) - count; more > 0) {
+    all.insert(end, more, T{});
+  } else if (more < 0) {
+    all.erase(end + more, end);
+  }
+  std::ranges::copy(others, all.begin() + first);
+}
 
 inline bool same_activation(const Op& one, const Op& other) {
   return one.stage == other.stage && one.microbatch == other.microbatch;

@@ -145,8 +145,7 @@ Table simplified(const Table& table, const Problem& problem, const Budget& budge
   Table lighter = table;
   for (int rank = 0; rank < table.ranks(); ++rank) {
     MemoryRow row(rules, rank, table.rows[rank]);
-    row.split_backwards();
-    row.drop_needless_offloads(budget);
+    row.simplify(budget);
     lighter.rows[rank] = row.cells();
   }
   return score_of(lighter, problem).value <= score_of(table, problem).value ? lighter : table;

@@ -24,14 +24,10 @@ Table with_prompt_weights(Table table, const Problem& problem, bool may_fuse) {
     std::vector<Op> prompt;
     for (const auto& [stage, microbatch, kind] : row) {
       if (kind == OpKind::W) continue;
-      if (!is_backward(kind)) {
-        prompt.push_back({stage, microbatch, kind});
-      } else if (may_fuse && problem.b_takes_memory(stage)) {
-        prompt.push_back({stage, microbatch, OpKind::BW});
-      } else {
-        prompt.insert(prompt.end(),
-                      {{stage, microbatch, OpKind::B}, {stage, microbatch, OpKind::W}});
-      }
+      const bool fuses = may_fuse && problem.b_takes_memory(stage);
+      const OpKind backward = fuses ? OpKind::BW : OpKind::B;
+      prompt.push_back({stage, microbatch, is_backward(kind) ? backward : kind});
+      if (prompt.back().kind == OpKind::B) prompt.push_back({stage, microbatch, OpKind::W});
     }
     row = std::move(prompt);
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "scheduler/planner/search/edits.h"
+
 namespace stagecraft::planner {
 namespace {
 
@@ -28,13 +30,16 @@ Sweeper::Sweeper(const Problem& problem, std::uint64_t seed)
     : problem_(problem),
       rules_(problem),
       paths_(problem, rules_),
-      editor_(problem, /*fuses_to_delay=*/false),
       random_(seed),
       unit_(problem.mean_op_time()),
       window_(problem.may_offload() ? kWindowWithOffloads : kWindow),
       rank_starts_(problem.rank_starts()),
       ends_(2 * problem.forwards()),
-      reloaded_at_(ends_.size()) {}
+      reloaded_at_(ends_.size()) {
+  for (int stage = 0; stage < problem.stages(); ++stage) {
+    has_edits_ = has_edits_ || problem.may_offload(stage) || problem.b_takes_memory(stage);
+  }
+}
 
 bool Sweeper::load(const Table& table) {
   ranks_.clear();
@@ -90,7 +95,7 @@ Score Sweeper::run_forward(bool changes) {
     const std::vector<Op>& cells = rank.row.cells();
     do {
       if (changes) {
-        if (editor_.has_edits() && random_.one_in(kCellsPerEdit)) try_edit(rank);
+        if (has_edits_ && random_.one_in(kCellsPerEdit)) try_edit(rank);
         // An edit that drops an offload can bring up an op whose input is not timed yet.
         if (!has_input(cells[rank.next])) break;
         try_rotation(rank);
@@ -158,23 +163,18 @@ void Sweeper::try_rotation(Rank& rank) {
   const int most = std::min<int>(window_, std::ssize(rest));
   int ready = 1;
   while (ready < most && has_input(rest[ready])) ++ready;
-  if (ready == 1) return;
-  const int count = 2 + random_.below(ready - 1);
-  const int middle = 1 + random_.below(count - 1);
-  if (!may_rotate(rest.first(count), middle)) return;
-  proposal_.resize(count);
-  std::ranges::rotate_copy(rest.first(count), rest.begin() + middle, proposal_.begin());
-  try_replacing(rank, count);
+  try_replacing(rank, propose_rotation(rest.first(ready), random_, proposal_));
 }
 
 // An edit may reach cells whose inputs still have the previous sweep's heads, so its effect is only
 // estimated.
 void Sweeper::try_edit(Rank& rank) {
-  const int count = editor_.propose(rank.row.cells(), rank.next, random_, proposal_);
-  if (count > 0) try_replacing(rank, count);
+  try_replacing(rank, propose_edit(rank.row.cells(), rank.next, problem_, /*fuses_to_delay=*/false,
+                                   random_, proposal_));
 }
 
 void Sweeper::try_replacing(Rank& rank, int count) {
+  if (count == 0) return;
   const int first = rank.next;
   const SoftPaths::Lanes after = rank.tails[first + count];
   const double softness = paths_.softness();

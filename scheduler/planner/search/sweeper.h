@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "scheduler/planner/random.h"
-#include "scheduler/planner/search/edits.h"
 #include "scheduler/planner/search/row_memory.h"
 #include "scheduler/planner/search/soft_paths.h"
 
@@ -59,10 +58,10 @@ class Sweeper {
   const Problem& problem_;
   MemoryRules rules_;
   SoftPaths paths_;
-  Editor editor_;
   Random random_;
   double unit_;
   int window_;
+  bool has_edits_ = false;  // whether propose_edit can fuse or offload on any stage
   std::vector<double> rank_starts_;
 
   std::vector<Rank> ranks_;

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <functional>
+#include <stdexcept>
 
 #include "scheduler/evaluate.h"
 #include "scheduler/files/table_file.h"
@@ -11,6 +12,7 @@ namespace stagecraft::planner {
 namespace {
 
 using testing::HasSubstr;
+using testing::ThrowsMessage;
 
 struct Case {
   Problem problem = {{0, 1}, 2, {{{.offload = 1}}, 1}, {2, 2}};
@@ -22,13 +24,13 @@ struct Case {
         parse_table(std::string(first_row) + "\n1F0,1OFFLOAD0,1RELOAD0,1I0,1F1,1W0,1B1");
     value = evaluate(table, problem.costs, &timeline).makespan;
   }
-  std::string fault() const { return find_fault(problem, timeline, value).value_or(""); }
+  void check() const { check_plan(problem, timeline, value); }
 };
 
 void shift(TimedOp& timed, double by) { timed = {timed.op, timed.start + by, timed.end + by}; }
 
 TEST(Checker, FindsEachKindOfFault) {
-  EXPECT_EQ(Case().fault(), "");
+  EXPECT_NO_THROW(Case().check());
   const std::vector<std::pair<std::function<void(Case&)>, std::string>> faults = {
       {[](Case& c) { c.value -= 1; }, "the objective is"},
       {[](Case& c) { c.problem.objective = Objective::Span, c.value += 1; }, "the objective is"},
@@ -53,9 +55,10 @@ TEST(Checker, FindsEachKindOfFault) {
   for (const auto& [damage, message] : faults) {
     Case damaged;
     damage(damaged);
-    EXPECT_THAT(damaged.fault(), HasSubstr(message));
+    EXPECT_THAT([&] { damaged.check(); }, ThrowsMessage<std::logic_error>(HasSubstr(message)));
   }
-  EXPECT_THAT(Case("0F0,0F1,0I0,0B1,0W0").fault(), HasSubstr("out of microbatch order"));
+  EXPECT_THAT([] { Case("0F0,0F1,0I0,0B1,0W0").check(); },
+              ThrowsMessage<std::logic_error>(HasSubstr("out of microbatch order")));
 }
 
 }  // namespace
