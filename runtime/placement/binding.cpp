@@ -35,19 +35,19 @@ std::string describe_first_host(const std::vector<std::string>& hosts,
 
 }  // namespace
 
-GpuBinding bind_to_gpu(ProcessGroup& group, const std::string& pci_bus_id) {
+void bind_to_gpu(ProcessGroup& group, const std::string& pci_bus_id, Compute& compute) {
   std::optional<Topology> topology;
   group.agree([&] { topology.emplace(); });
   const Locality near = topology->near_device(pci_bus_id);
-  GpuBinding binding{.threads = claim_cores(group, near.cores)};
+  compute.threads = claim_cores(group, near.cores);
   topology->prefer_memory_of(near.numa_nodes);
-  group.agree([&] { binding.numa_nodes = topology->memory_nodes(); });
+  group.agree([&] { compute.numa_nodes = topology->memory_nodes(); });
 
   const std::vector<int> cores = own_cores();
   const std::string place =
-      fmt::format("{}, {}{}", listed("core", cores), listed("NUMA node", binding.numa_nodes),
+      fmt::format("{}, {}{}", listed("core", cores), listed("NUMA node", compute.numa_nodes),
                   near.cores.empty() ? " (none is known to be nearer to the GPU)" : "");
-  binding.description = describe_first_host(group.all_gather(host_name()), group.all_gather(place));
+  compute.binding = describe_first_host(group.all_gather(host_name()), group.all_gather(place));
 
   std::string notice;
   if (!near.cores.empty() && !std::ranges::includes(near.cores, cores)) {
@@ -58,8 +58,7 @@ GpuBinding bind_to_gpu(ProcessGroup& group, const std::string& pci_bus_id) {
   }
   const std::vector<std::string> notices = group.all_gather(notice);
   const auto first = std::ranges::find_if_not(notices, &std::string::empty);
-  if (first != notices.end()) binding.notice = *first;
-  return binding;
+  if (first != notices.end()) compute.notices.push_back(*first);
 }
 
 }  // namespace stagecraft

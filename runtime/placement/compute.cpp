@@ -44,16 +44,6 @@ JobSurvey survey_job(ProcessGroup& group) {
   return survey;
 }
 
-GpuAssignment choose_gpus(const JobSurvey& survey, const ComputeRequest& request) {
-  if (!survey.why_not_cuda.empty()) {
-    throw std::invalid_argument(fmt::format(
-        "--device cuda needs a GPU for every rank, but {}; use --device cpu, or a build and a "
-        "machine with CUDA",
-        survey.why_not_cuda));
-  }
-  return assign_gpus(survey.ranks, request.sharing);
-}
-
 void open_gpu(Compute& compute, const JobSurvey& survey, const GpuAssignment& assignment,
               const ComputeRequest& request, int rank) {
   const int index = assignment.indices[rank];
@@ -107,15 +97,19 @@ Compute open_compute(ProcessGroup& group, const ComputeRequest& request) {
   }
 
   GpuAssignment assignment;
-  group.agree([&] { assignment = choose_gpus(survey, request); });
+  group.agree([&] {
+    if (found == DeviceKind::cpu) {
+      throw std::invalid_argument(fmt::format(
+          "--device cuda needs a GPU for every rank, but {}; use --device cpu, or a build and a "
+          "machine with CUDA",
+          survey.why_not_cuda));
+    }
+    assignment = assign_gpus(survey.ranks, request.sharing);
+  });
   // The rank is bound before its device is opened, so that the driver's memory and threads are near
   // the GPU too.
-  const GpuBinding binding =
-      bind_to_gpu(group, survey.own_gpus[assignment.indices[group.rank()]].pci_bus_id);
-  compute.threads = request.threads.value_or(binding.threads);
-  compute.binding = binding.description;
-  compute.numa_nodes = binding.numa_nodes;
-  if (!binding.notice.empty()) compute.notices.push_back(binding.notice);
+  bind_to_gpu(group, survey.own_gpus[assignment.indices[group.rank()]].pci_bus_id, compute);
+  compute.threads = request.threads.value_or(compute.threads);
   group.agree([&] { open_gpu(compute, survey, assignment, request, group.rank()); });
   return compute;
 }

@@ -32,7 +32,7 @@ struct Compute {
   std::vector<std::string> disabled_paths;
   std::string memory_pool;      // equal on ranks that draw on the same memory
   std::string description;      // what was chosen, and why
-  std::string binding;          // the cores and NUMA nodes of GPU ranks
+  std::string binding;          // the cores and NUMA nodes of the GPU ranks on rank 0's host
   std::vector<int> numa_nodes;  // of a GPU rank's host memory
   std::vector<std::string> notices;
 

@@ -14,6 +14,7 @@
 #include <iterator>
 #include <optional>
 #include <set>
+#include <span>
 
 #include "comm/gather.h"
 
@@ -67,18 +68,12 @@ std::vector<int> allowed_near_gpu(const CoreView& view) {
 }
 
 // The scheduler thread and NCCL's proxy threads spin, so a far core is better than a shared one.
-std::optional<CoreClaim> claim_near_gpu(const std::vector<CoreView>& ranks, const CoreView& own) {
+std::optional<CoreClaim> claim_near_gpu(const std::vector<CoreView>& on_host, const CoreView& own) {
   constexpr std::int64_t kAmpleCores = 4;
+  const std::vector<int>& allowed = allowed_cores(own);
   const std::vector<int> near = allowed_near_gpu(own);
-  std::int64_t rivals_before = 0;
-  std::int64_t rivals_after = 0;
-  for (const CoreView& other : ranks) {
-    if (other.host != own.host) continue;
-    if (allowed_cores(other) == allowed_cores(own)) ++rivals_before;
-    if (allowed_near_gpu(other) == near) ++rivals_after;
-  }
-  const std::int64_t before = std::ssize(allowed_cores(own)) / rivals_before;
-  const std::int64_t after = std::ssize(near) / rivals_after;
+  const auto before = std::ssize(allowed) / std::ranges::count(on_host, allowed, allowed_cores);
+  const auto after = std::ssize(near) / std::ranges::count(on_host, near, allowed_near_gpu);
   if (after < std::clamp<std::int64_t>(before / 2, 1, kAmpleCores)) return std::nullopt;
   return CoreClaim{near, static_cast<int>(after)};
 }
@@ -107,18 +102,14 @@ int launcher_core_count() { return static_cast<int>(cores_of(getppid()).size());
 
 CoreClaim share_cores(const std::vector<CoreView>& ranks, int rank) {
   const CoreView& own = ranks[rank];
-  if (const std::optional<CoreClaim> claim = claim_near_gpu(ranks, own)) return *claim;
+  std::vector<CoreView> on_host = ranks;
+  std::erase_if(on_host, [&](const CoreView& other) { return other.host != own.host; });
+  if (const std::optional<CoreClaim> claim = claim_near_gpu(on_host, own)) return *claim;
   std::set<int> used;
-  std::int64_t neighbours = 0;
-  std::int64_t place = 0;
-  std::int64_t on_same_cores = 0;
-  for (int other = 0; other < std::ssize(ranks); ++other) {
-    if (ranks[other].host != own.host) continue;
-    used.insert(ranks[other].cores.begin(), ranks[other].cores.end());
-    ++neighbours;
-    if (other < rank) ++place;
-    if (ranks[other].cores == own.cores) ++on_same_cores;
-  }
+  for (const CoreView& other : on_host) used.insert(other.cores.begin(), other.cores.end());
+  const auto place = std::ranges::count(std::span(ranks).first(rank), own.host, &CoreView::host);
+  const auto on_same_cores = std::ranges::count(on_host, own.cores, &CoreView::cores);
+  const std::int64_t neighbours = std::ssize(on_host);
   const std::int64_t available = std::ssize(own.available);
   if (available <= std::ssize(used) || available < neighbours) {
     return {own.cores, std::max(1, static_cast<int>(std::ssize(own.cores) / on_same_cores))};

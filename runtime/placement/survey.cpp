@@ -9,25 +9,21 @@
 namespace stagecraft {
 
 std::vector<RankSite> survey_sites(ProcessGroup& group, const Compute& compute) {
-  const std::vector<std::string> hosts = group.all_gather(host_name());
-  const std::vector<int> host_cores = gather(group, launcher_core_count());
-  const std::vector<std::vector<int>> cores = gather_lists(group, own_cores());
-  const std::vector<std::vector<int>> numa_nodes = gather_lists(group, compute.numa_nodes);
-  const std::vector<std::string> names = group.all_gather(compute.device->info().name);
-  const std::vector<std::string> gpus =
-      group.all_gather(compute.on_gpu() ? compute.memory_pool : "");
-  const std::vector<std::string> libraries =
-      group.all_gather(fmt::format("{}", fmt::join(compute.device->info().libraries, ", ")));
-  const std::vector<DeviceRates> rates = probe_devices(group, compute);
-  const std::vector<LinkRates> links = probe_links(group, compute);
-
   std::vector<RankSite> sites(group.size());
-  for (int rank = 0; rank < group.size(); ++rank) {
-    sites[rank] = {hosts[rank],     host_cores[rank],         cores[rank], names[rank], gpus[rank],
-                   libraries[rank], rates[rank].product_flops};
-    sites[rank].numa_nodes = numa_nodes[rank];
-  }
-  for (const LinkRates& link : links) sites[link.from].link = link;
+  const auto fill = [&](auto field, const auto& by_rank) {
+    for (int rank = 0; rank < group.size(); ++rank) sites[rank].*field = by_rank[rank];
+  };
+  const DeviceInfo& info = compute.device->info();
+  fill(&RankSite::host, group.all_gather(host_name()));
+  fill(&RankSite::host_cores, gather(group, launcher_core_count()));
+  fill(&RankSite::cores, gather_lists(group, own_cores()));
+  fill(&RankSite::numa_nodes, gather_lists(group, compute.numa_nodes));
+  fill(&RankSite::device, group.all_gather(info.name));
+  fill(&RankSite::gpu, group.all_gather(compute.on_gpu() ? compute.memory_pool : ""));
+  fill(&RankSite::libraries, group.all_gather(fmt::format("{}", fmt::join(info.libraries, ", "))));
+  const std::vector<DeviceRates> rates = probe_devices(group, compute);
+  for (int rank = 0; RankSite & site : sites) site.product_flops = rates[rank++].product_flops;
+  for (const LinkRates& link : probe_links(group, compute)) sites[link.from].link = link;
   return sites;
 }
 
