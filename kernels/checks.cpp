@@ -81,22 +81,16 @@ class Rules {
   }
 
   void divisor(std::string_view name, std::int64_t value, std::int64_t whole) const {
-    if (value < 1 || whole % value != 0) {
-      fail(name, std::to_string(value), fmt::format("a divisor of {}", whole));
-    }
+    if (value < 1 || whole % value != 0) fail(name, value, fmt::format("a divisor of {}", whole));
   }
 
   void multiple(std::string_view name, std::int64_t value, std::int64_t factor) const {
-    if (value % factor != 0) {
-      fail(name, std::to_string(value), fmt::format("a multiple of {}", factor));
-    }
+    if (value % factor != 0) fail(name, value, fmt::format("a multiple of {}", factor));
   }
 
   void range(std::string_view name, std::int64_t value, std::int64_t least,
              std::int64_t most) const {
-    if (value < least || value > most) {
-      fail(name, std::to_string(value), fmt::format("from {} to {}", least, most));
-    }
+    if (value < least || value > most) fail(name, value, fmt::format("from {} to {}", least, most));
   }
 
  private:
@@ -114,7 +108,7 @@ class Rules {
                     tensor.cols, limits_.width_multiple));
   }
 
-  [[noreturn]] void fail(std::string_view name, std::string_view is, std::string_view rule) const {
+  [[noreturn]] void fail(std::string_view name, const auto& is, std::string_view rule) const {
     throw std::logic_error(fmt::format("{}: {} is {}, but must be {}", op_, name, is, rule));
   }
 

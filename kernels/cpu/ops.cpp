@@ -33,10 +33,6 @@ std::vector<WideVectors> wide_vectors() {
 #endif
 }
 
-bool is_linear(const AnyOp& op) {
-  return std::visit([]<typename Op>(const Op&) { return LinearOp<Op>; }, op);
-}
-
 class HostOps final : public Ops {
  public:
   HostOps(HostStream& stream, int threads) : stream_(stream), team_(threads) {
@@ -55,7 +51,8 @@ class HostOps final : public Ops {
     const Context context{team_, fused_products_.enabled ? Products::fused : Products::blas};
     stream_.enqueue([ops, op, context] { ops->run(op, context); });
     if (vectors != nullptr) ++vectors->path.uses;
-    if (fused_products_.enabled && is_linear(op)) ++fused_products_.uses;
+    const bool is_linear = std::visit([]<typename Op>(const Op&) { return LinearOp<Op>; }, op);
+    if (fused_products_.enabled && is_linear) ++fused_products_.uses;
   }
 
   void freeze() override { frozen_ = true; }

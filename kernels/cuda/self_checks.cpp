@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <limits>
+#include <optional>
 #include <random>
 #include <vector>
 
@@ -24,6 +25,7 @@ using Values = std::vector<float>;
 
 struct Result {
   const char* name;
+  Tensor tensor;  // valid only as long as its Operands
   Values values;
 };
 
@@ -45,32 +47,20 @@ class Operands {
   // A weight that keeps a product's elements near 1.
   Tensor weight() { return input(kOutputs, kInputs, 1 / std::sqrt(float{kInputs})); }
 
-  Tensor output(const char* name, std::int64_t rows, std::int64_t cols) {
-    return poisoned(name, {nullptr, dtype_, rows, cols});
+  // A result, which holds NaNs until an op writes it. By default it has the self-check's type.
+  Tensor output(const char* name, std::int64_t rows, std::int64_t cols,
+                std::optional<DType> dtype = {}) {
+    const Values nans(rows * cols, std::numeric_limits<float>::quiet_NaN());
+    outputs_.push_back({name, upload({nullptr, dtype.value_or(dtype_), rows, cols}, nans)});
+    return outputs_.back().tensor;
   }
 
-  Tensor fp32_output(const char* name, std::int64_t rows, std::int64_t cols) {
-    return poisoned(name, {nullptr, DType::fp32, rows, cols});
-  }
-
-  std::vector<Result> results() const {
-    std::vector<Result> results;
-    results.reserve(outputs_.size());
-    for (const Output& output : outputs_) results.push_back({output.name, download(output.tensor)});
-    return results;
+  std::vector<Result> results() {
+    for (Result& output : outputs_) output.values = download(output.tensor);
+    return outputs_;
   }
 
  private:
-  struct Output {
-    const char* name;
-    Tensor tensor;
-  };
-
-  Tensor poisoned(const char* name, const Tensor& shape) {
-    const Values nans(shape.size(), std::numeric_limits<float>::quiet_NaN());
-    return outputs_.emplace_back(Output{name, upload(shape, nans)}).tensor;
-  }
-
   Tensor upload(Tensor tensor, const Values& values) {
     tensor.data = buffers_.emplace_back(device_.allocate(tensor.bytes(), Memory::device)).get();
     std::vector<std::uint16_t> rounded;
@@ -99,34 +89,29 @@ class Operands {
   DType dtype_;
   std::minstd_rand random_;
   std::vector<Buffer> buffers_;
-  std::vector<Output> outputs_;
+  std::vector<Result> outputs_;
 };
 
-std::int64_t group_of(HeadShape shape) { return std::min<std::int64_t>(shape.group, 2); }
-
-void run_attention(Ops& ops, Operands& operands, HeadShape shape) {
+void run_attention(Ops& ops, Operands& operands, const AttentionShape& shape) {
   const std::int64_t tokens = kSamples * kSeq;
-  const std::int64_t group = group_of(shape);
-  const std::int64_t heads = kKeyHeads * group;
-  const std::int64_t hidden = heads * shape.size;
-  const std::int64_t width = hidden + 2 * kKeyHeads * shape.size;
   const AttentionForward forward{
-      .out = operands.output("out", tokens, hidden),
-      .log_sum_exp = operands.fp32_output("log_sum_exp", kSamples * heads, kSeq),
-      .qkv = operands.input(tokens, width),
+      .out = operands.output("out", tokens, shape.out_width),
+      .log_sum_exp = operands.output("log_sum_exp", kSamples * shape.heads(), kSeq, DType::fp32),
+      .qkv = operands.input(tokens, shape.qkv_width),
       .seq = kSeq,
-      .heads = heads,
-      .group = group};
+      .heads = shape.heads(),
+      .group = shape.group};
   ops.run(forward);
-  ops.run(AttentionBackward{.d_qkv = operands.output("d_qkv", tokens, width),
-                            .d_qkv_sum = operands.fp32_output("d_qkv_sum", 1, width),
-                            .d_out = operands.input(tokens, hidden),
-                            .qkv = forward.qkv,
-                            .out = forward.out,
-                            .log_sum_exp = forward.log_sum_exp,
-                            .seq = kSeq,
-                            .heads = heads,
-                            .group = group});
+  ops.run(
+      AttentionBackward{.d_qkv = operands.output("d_qkv", tokens, shape.qkv_width),
+                        .d_qkv_sum = operands.output("d_qkv_sum", 1, shape.qkv_width, DType::fp32),
+                        .d_out = operands.input(tokens, shape.out_width),
+                        .qkv = forward.qkv,
+                        .out = forward.out,
+                        .log_sum_exp = forward.log_sum_exp,
+                        .seq = kSeq,
+                        .heads = shape.heads(),
+                        .group = shape.group});
 }
 
 void run_bias(Ops& ops, Operands& operands) {
@@ -150,7 +135,7 @@ void run_gelu(Ops& ops, Operands& operands) {
 
 void run_gelu_gradient(Ops& ops, Operands& operands) {
   ops.run(LinearGeluBackward{.d_pre = operands.output("d_pre", kRows, kInputs),
-                             .d_pre_sum = operands.fp32_output("d_pre_sum", 1, kInputs),
+                             .d_pre_sum = operands.output("d_pre_sum", 1, kInputs, DType::fp32),
                              .d_out = operands.input(kRows, kOutputs),
                              .weight = operands.weight(),
                              .pre = operands.input(kRows, kInputs)});
@@ -163,7 +148,7 @@ std::vector<Result> results_of(const SelfCheck& self_check, Ops& ops, Device& de
     case Path::tensor_core_attention:
     case Path::warpgroup_attention:
     case Path::cudnn_attention:
-    case Path::cudnn_slices: run_attention(ops, operands, self_check.heads); break;
+    case Path::cudnn_slices: run_attention(ops, operands, attention_shape_of(self_check)); break;
     case Path::bias_epilogue: run_bias(ops, operands); break;
     case Path::gelu_epilogue: run_gelu(ops, operands); break;
     case Path::gelu_gradient_epilogue: run_gelu_gradient(ops, operands); break;
@@ -196,7 +181,7 @@ std::string difference(const Result& fast, const Values& plain, double tolerance
 }  // namespace
 
 AttentionShape attention_shape_of(const SelfCheck& self_check) {
-  const std::int64_t group = group_of(self_check.heads);
+  const std::int64_t group = std::min<std::int64_t>(self_check.heads.group, 2);
   const std::int64_t key_width = kKeyHeads * self_check.heads.size;
   return {kSamples,
           kKeyHeads,

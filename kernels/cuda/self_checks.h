@@ -24,7 +24,7 @@ AttentionShape attention_shape_of(const SelfCheck& self_check);
 std::int64_t score_bytes_of_a_key_head(const SelfCheck& self_check);
 
 // Runs the self-check through `fast` and `plain`, and describes how their results differ. Returns
-// an empty string if they agree. This thread blocks the host.
+// an empty string if they agree. This blocks the host.
 std::string disagreement(const SelfCheck& self_check, Ops& fast, Ops& plain, Device& device,
                          Stream& stream);
 

@@ -32,49 +32,31 @@ int sm_version() {
          attribute_of_card(cudaDevAttrComputeCapabilityMinor);
 }
 
-// Finds the addresses at which a slice starts in the tensors of its op.
-class SliceAddresses {
- public:
-  explicit SliceAddresses(const AttentionSlice& slice) : slice_(slice) {}
-
-  template <typename Op>
-  SlicePointers in(const Op& op) const {
-    const AttentionShape& shape = slice_.shape;
-    const std::int64_t head = slice_.first_sample * op.heads + slice_.first_key_head * shape.group;
-    return {.q = queries(op.qkv),
-            .k = keys(op.qkv),
-            .v = values(op.qkv),
-            .out = queries(op.out),
-            .log_sum_exp = op.log_sum_exp.row_range(head, 0).data};
+// The addresses at which a slice starts in the tensors of its op.
+template <typename Op>
+SlicePointers pointers_of(const AttentionSlice& slice, const Op& op) {
+  const AttentionShape& shape = slice.shape;
+  const auto at = [&](const Tensor& tensor, std::int64_t column) {
+    return tensor.row_range(slice.first_sample * shape.seq, 1).element_range(column, 0).data;
+  };
+  const std::int64_t key_offset = slice.first_key_head * shape.head_size;
+  const std::int64_t queries = key_offset * shape.group;
+  const std::int64_t keys = shape.out_width + key_offset;
+  const std::int64_t values = (shape.out_width + shape.qkv_width) / 2 + key_offset;
+  const std::int64_t head = slice.first_sample * op.heads + slice.first_key_head * shape.group;
+  SlicePointers pointers{.q = at(op.qkv, queries),
+                         .k = at(op.qkv, keys),
+                         .v = at(op.qkv, values),
+                         .out = at(op.out, queries),
+                         .log_sum_exp = op.log_sum_exp.row_range(head, 0).data};
+  if constexpr (requires { op.d_qkv; }) {
+    pointers.d_out = at(op.d_out, queries);
+    pointers.d_q = at(op.d_qkv, queries);
+    pointers.d_k = at(op.d_qkv, keys);
+    pointers.d_v = at(op.d_qkv, values);
   }
-
-  SlicePointers with_gradients_in(const AttentionBackward& op) const {
-    SlicePointers pointers = in(op);
-    pointers.d_out = queries(op.d_out);
-    pointers.d_q = queries(op.d_qkv);
-    pointers.d_k = keys(op.d_qkv);
-    pointers.d_v = values(op.d_qkv);
-    return pointers;
-  }
-
- private:
-  void* queries(const Tensor& tensor) const {
-    return at(tensor, key_offset() * slice_.shape.group);
-  }
-  void* keys(const Tensor& qkv) const { return at(qkv, slice_.shape.out_width + key_offset()); }
-  void* values(const Tensor& qkv) const {
-    return at(qkv, (slice_.shape.out_width + slice_.shape.qkv_width) / 2 + key_offset());
-  }
-
-  std::int64_t key_offset() const { return slice_.first_key_head * slice_.shape.head_size; }
-  void* at(const Tensor& tensor, std::int64_t column) const {
-    return tensor.row_range(slice_.first_sample * slice_.shape.seq, 1)
-        .element_range(column, 0)
-        .data;
-  }
-
-  AttentionSlice slice_;
-};
+  return pointers;
+}
 
 class Library final : public CudnnAttention {
  public:
@@ -86,24 +68,23 @@ class Library final : public CudnnAttention {
         plans_({.sm_version = sm_version(), .handle = handle_.get()}, options.score_bytes) {}
 
   Refusal try_enqueue(const AttentionForward& op) override {
-    return run({AttentionShape::of(op), AttentionPass::forward},
-               [&](const SliceAddresses& slice) { return slice.in(op); });
+    return run(op, AttentionPass::forward, Slicing::whole);
   }
 
   Refusal try_enqueue(const AttentionBackward& op, Slicing slicing) override {
-    return run({AttentionShape::of(op), backward_, slicing},
-               [&](const SliceAddresses& slice) { return slice.with_gradients_in(op); });
+    return run(op, backward_, slicing);
   }
 
  private:
-  template <typename PointersOf>
-  Refusal run(const CudnnRequest& request, const PointersOf& pointers_of) {
+  template <typename Op>
+  Refusal run(const Op& op, AttentionPass pass, Slicing slicing) {
+    const CudnnRequest request{AttentionShape::of(op), pass, slicing};
     if (!plans_.knows(request)) context_.expect_unfrozen("a plan for a new shape of attention");
     const CudnnCalls& calls = plans_.calls_for(request);
     if (!calls.refusal.empty()) return calls.refusal;
     auto* workspace = context_.workspace<std::byte>(calls.workspace_bytes);
     for (const auto& [slice, graph] : calls.slices) {
-      graph->enqueue(pointers_of(SliceAddresses(slice)), workspace);
+      graph->enqueue(pointers_of(slice, op), workspace);
     }
     return {};
   }
