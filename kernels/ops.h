@@ -276,7 +276,7 @@ class Ops {
   virtual void run(const AnyOp& op) = 0;
 
   // The first call with a new shape may build a plan and grow the workspace, which blocks the host.
-  // After `freeze`, such a call throws instead. Add, Total, ColumnSums, TileSquares and AdamW never need a plan
+  // After `freeze`, such a call throws instead. Add, Total, TileSquares and AdamW never need a plan
   // or workspace.
   virtual void freeze() = 0;
   virtual std::int64_t workspace_bytes() const = 0;

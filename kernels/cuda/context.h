@@ -24,7 +24,7 @@ class Context {
   const Card& card() const { return card_; }
 
   // Returns room for `count` values, whose contents last until the next call. Growing the workspace
-  // thread blocks the host.
+  // blocks the host.
   template <typename T>
   T* workspace(std::int64_t count) {
     return reinterpret_cast<T*>(reserve(count * static_cast<std::int64_t>(sizeof(T))));
@@ -32,7 +32,7 @@ class Context {
   std::int64_t workspace_bytes() const { return workspace_bytes_; }
 
   void freeze() { frozen_ = true; }
-  // Throws after `freeze`. Call it before anything that may thread block or allocate.
+  // Throws after `freeze`. Call it before anything that may block or allocate.
   void expect_unfrozen(const char* need) const;
 
  private:
