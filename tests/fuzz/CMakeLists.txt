@@ -15,7 +15,7 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,und
 add_link_options(-fsanitize=fuzzer,address,undefined)
 link_libraries(fmt::fmt ICU::uc nlohmann_json::nlohmann_json)
 
-add_library(common OBJECT fuzz.cpp ${root}/model/files/mapped_file.cpp
+add_library(common OBJECT fuzz.cpp ${root}/model/files/json_file.cpp ${root}/model/files/mapped_file.cpp
                           ${root}/model/files/text_file.cpp ${root}/scheduler/files/text.cpp)
 
 # add_fuzzer(NAME PATTERN...) builds NAME.cpp with those of the product's sources.
@@ -34,7 +34,9 @@ add_fuzzer(token_files runtime/data/corpus.cpp runtime/data/paths.cpp runtime/da
                        runtime/data/text_*.cpp runtime/data/token_f*.cpp
                        runtime/data/*_format.cpp runtime/data/shards.cpp
                        runtime/data/watched_file.cpp model/tokenizer/*.cpp)
-add_fuzzer(manifests model/config.cpp model/files/safetensors.cpp runtime/checkpoint/checkpoint.cpp
+add_fuzzer(manifests model/config.cpp model/files/hugging_face_names.cpp
+                     model/files/model_fields.cpp model/files/safetensors.cpp
+                     runtime/checkpoint/checkpoint.cpp
                      runtime/checkpoint/manifest.cpp runtime/checkpoint/model_settings.cpp)
 # The rest of checkpoint.cpp needs a model and a device, so the linker is to drop it.
 target_compile_options(manifests PRIVATE -ffunction-sections -fdata-sections)
