@@ -6,7 +6,6 @@
 #include "launch/flags/saved_model_flags.h"
 #include "launch/standard_output.h"
 #include "runtime/checkpoint/export.h"
-#include "runtime/checkpoint/exported_files.h"
 #include "runtime/units.h"
 
 namespace stagecraft {

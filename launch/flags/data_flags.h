@@ -3,7 +3,7 @@
 #include <string>
 
 #include "launch/flags/flags.h"
-#include "runtime/data/headerless_format.h"
+#include "runtime/data/token_layout.h"
 
 namespace stagecraft {
 

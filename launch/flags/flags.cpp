@@ -1,6 +1,5 @@
 #include "launch/flags/flags.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -96,6 +95,20 @@ CLI::Option* add_option(CLI::App& app, const Flags::Flag& flag, const std::strin
   }
 }
 
+// The value of a flag's variable as text, or empty if it has none.
+std::string current_value(const Flags::Flag& flag) {
+  const auto print = []<typename T>(const T* value) -> std::string {
+    if constexpr (kIsList<T>) {
+      return joined(*value, std::is_same_v<T, Words> ? " " : ",");
+    } else if constexpr (requires { value->has_value(); }) {
+      return *value ? fmt::format("{}", **value) : "";
+    } else {
+      return fmt::format("{}", *value);
+    }
+  };
+  return std::visit(print, flag.target);
+}
+
 }  // namespace
 
 void assign(const Flags::Flag& flag, const Words& words, const std::string& where) {
@@ -113,17 +126,10 @@ void assign(const Flags::Flag& flag, const Words& words, const std::string& wher
   std::visit(assign_to, flag.target);
 }
 
-std::string current_value(const Flags::Flag& flag) {
-  const auto print = []<typename T>(const T* value) -> std::string {
-    if constexpr (kIsList<T>) {
-      return joined(*value, std::is_same_v<T, Words> ? " " : ",");
-    } else if constexpr (requires { value->has_value(); }) {
-      return *value ? fmt::format("{}", **value) : "";
-    } else {
-      return fmt::format("{}", *value);
-    }
-  };
-  return std::visit(print, flag.target);
+Words words_of(const Flags::Flag& flag) {
+  if (const auto* list = std::get_if<Words*>(&flag.target)) return **list;
+  const std::string value = current_value(flag);
+  return value.empty() ? Words{} : Words{value};
 }
 
 bool Flags::Flag::takes_free_text() const {
@@ -132,8 +138,7 @@ bool Flags::Flag::takes_free_text() const {
 }
 
 Flags::Flag& Flags::add(std::string name, Target target, std::string help) {
-  flags_.push_back({std::move(name), target, std::move(help), section_});
-  return flags_.back();
+  return flags_.emplace_back(Flag{std::move(name), target, std::move(help), section_});
 }
 
 std::map<std::string, std::string> Flags::values() const {

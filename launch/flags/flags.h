@@ -86,7 +86,7 @@ class Flags {
 void assign(const Flags::Flag& flag, const std::vector<std::string>& words,
             const std::string& where);
 
-// The value of a flag's variable as text, or empty if it has none.
-std::string current_value(const Flags::Flag& flag);
+// The words that would give a flag's variable its value. There are none if it has no value.
+std::vector<std::string> words_of(const Flags::Flag& flag);
 
 }  // namespace stagecraft

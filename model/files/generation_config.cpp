@@ -1,5 +1,3 @@
-#include "model/files/generation_config.h"
-
 #include <fmt/core.h>
 
 #include <filesystem>

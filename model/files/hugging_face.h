@@ -14,6 +14,7 @@
 namespace stagecraft {
 
 inline constexpr const char* kFolderConfigName = "config.json";
+inline constexpr const char* kGenerationConfigName = "generation_config.json";
 inline constexpr const char* kFolderWeightsName = "model.safetensors";
 inline constexpr const char* kFolderIndexName = "model.safetensors.index.json";
 // An export's config.json has these keys where FolderConfig::usual_seq and ::context differ from
@@ -30,6 +31,14 @@ struct FolderConfig {
 };
 
 FolderConfig read_folder_config(const std::string& folder, Families families = kFamilies);
+
+struct GenerationConfig {
+  std::vector<std::int32_t> end_tokens;
+  std::vector<std::string> sampling;  // transformers' sampling settings, such as "top_p 0.9"
+};
+
+// From a folder's generation_config.json, or else its config.json. Either may be absent.
+GenerationConfig read_generation_config(const std::string& folder);
 
 // A config.json for a model that came with none.
 std::string new_config(const ModelConfig& config, std::optional<std::int32_t> begin_of_text = {},
@@ -54,7 +63,7 @@ struct FolderTensor {
 
 std::vector<FolderTensor> folder_tensors(const ModelConfig& config, const Parameter& parameter);
 
-// Writes the transpose of `from`, which is [rows, cols], to `to`.
-void transpose(const float* from, std::int64_t rows, std::int64_t cols, float* to);
+// Transposes a matrix of [rows, cols] in place.
+void transpose(float* matrix, std::int64_t rows, std::int64_t cols);
 
 }  // namespace stagecraft

@@ -1,7 +1,6 @@
 // Reads and writes a folder's config.json. As in transformers, a key that is missing or null has
 // the default of the model's type.
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>

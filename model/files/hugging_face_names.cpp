@@ -84,13 +84,14 @@ std::vector<FolderTensor> folder_tensors(const ModelConfig& config, const Parame
   return tensors;
 }
 
-void transpose(const float* from, std::int64_t rows, std::int64_t cols, float* to) {
+void transpose(float* matrix, std::int64_t rows, std::int64_t cols) {
   constexpr std::int64_t kBand = 16;  // rows, which fill a cache line of the result
+  const std::vector<float> from(matrix, matrix + rows * cols);
   for (std::int64_t top = 0; top < rows; top += kBand) {
     const std::int64_t bottom = std::min(top + kBand, rows);
     for (std::int64_t col = 0; col < cols; ++col) {
       for (std::int64_t row = top; row < bottom; ++row)
-        to[col * rows + row] = from[row * cols + col];
+        matrix[col * rows + row] = from[row * cols + col];
     }
   }
 }

@@ -82,10 +82,8 @@ class FolderWeights final : public WeightSource {
     for (const FolderTensor& part : folder_tensors(config_, parameter)) {
       const std::string name = unprefixed(part.name);
       if (name == embedding_ && config_.tied) require_one_table();
-      std::vector<float> stored(part.transposed ? part.size : 0);
-      tensors_.at(name).read(part.transposed ? stored.data() : &values[part.first]);
-      if (part.transposed)
-        transpose(stored.data(), part.shape[0], part.shape[1], &values[part.first]);
+      tensors_.at(name).read(&values[part.first]);
+      if (part.transposed) transpose(&values[part.first], part.shape[0], part.shape[1]);
     }
   }
 

@@ -1,6 +1,5 @@
 #include "model/files/json_file.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -15,10 +14,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-const Json& missing_value() {
-  static const Json kMissing;
-  return kMissing;
-}
+const Json kMissing;  // a null that is told from a file's nulls by its address
 
 }  // namespace
 
@@ -81,7 +77,7 @@ JsonField JsonField::member(std::string_view key, const Json& value) const {
 JsonField JsonField::operator[](std::string_view key) const {
   if (given() && !value_->is_object()) refuse("an object");
   const auto found = value_->find(key);
-  if (found == value_->end()) return member(key, missing_value());
+  if (found == value_->end()) return member(key, kMissing);
   file_->asked_for.insert(&*found);
   return member(key, *found);
 }
@@ -153,10 +149,9 @@ void JsonField::refuse_unknown_members() const {
 }
 
 void JsonField::refuse(std::string_view rule, std::string_view remedy) const {
-  const std::string value =
-      value_ == &missing_value()
-          ? "missing"
-          : value_->dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  const std::string value = value_ == &kMissing ? "missing"
+                                                : value_->dump(-1, ' ', /*ensure_ascii=*/true,
+                                                               Json::error_handler_t::replace);
   if (remedy.empty()) remedy = file_->remedy;
   throw std::invalid_argument(fmt::format("in '{}', {} is {:.80}, but must be {}{}{}", file_->path,
                                           name_, value, rule, remedy.empty() ? "" : "; ", remedy));

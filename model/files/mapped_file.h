@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <string>
@@ -24,5 +25,13 @@ class MappedFile {
   std::size_t size_ = 0;
   std::unique_ptr<char, std::function<void(char*)>> data_;
 };
+
+// Reads a value at any alignment. Gives zero for a place past the end.
+template <typename T>
+T load(std::string_view bytes, std::size_t place) {
+  T value = 0;
+  if (bytes.size() >= place + sizeof value) std::memcpy(&value, bytes.data() + place, sizeof value);
+  return value;
+}
 
 }  // namespace stagecraft

@@ -47,11 +47,13 @@ void each_field(ModelConfig& config, ModelFormat format, const Visit& visit) {
   if (config.family->padding_token) field("", {"padding-token"}, config.padding_token);
 }
 
-ModelConfig as_written(ModelConfig config, ModelFormat format) {
-  if (format == ModelFormat::bench) return config;
-  config.given_kv_heads = config.kv_heads();
-  config.given_head_size = config.head_size();
-  return config;
+// Calls `visit(key, flag, value)` with the values to write. Only a bench file leaves defaults open.
+void each_value(ModelConfig config, ModelFormat format, const auto& visit) {
+  if (format != ModelFormat::bench) {
+    config.given_kv_heads = config.kv_heads();
+    config.given_head_size = config.head_size();
+  }
+  each_field(config, format, visit);
 }
 
 // The one bool among the fields is `tied`.
@@ -92,8 +94,7 @@ const Family* read_family(const JsonField& field, ModelFormat format, Families f
 
 std::vector<ModelField> model_fields(const ModelConfig& config, ModelFormat format) {
   std::vector<ModelField> fields;
-  ModelConfig written = as_written(config, format);
-  each_field(written, format, [&](std::string_view key, std::string_view flag, auto member) {
+  each_value(config, format, [&](std::string_view key, std::string_view flag, auto member) {
     fields.push_back({key, flag, text_of(member)});
   });
   return fields;
@@ -101,8 +102,7 @@ std::vector<ModelField> model_fields(const ModelConfig& config, ModelFormat form
 
 Json model_json(const ModelConfig& config, ModelFormat format) {
   Json object;
-  ModelConfig written = as_written(config, format);
-  each_field(written, format, [&]<typename T>(std::string_view key, std::string_view, T member) {
+  each_value(config, format, [&]<typename T>(std::string_view key, std::string_view, T member) {
     Json& value = object[std::string(key)] = text_of(member);
     if (format == ModelFormat::checkpoint) return;
     if constexpr (std::is_same_v<T, const Family*>) {

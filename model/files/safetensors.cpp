@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <stdexcept>
 
 #include "model/files/json_record.h"
@@ -14,26 +13,12 @@ namespace {
 
 constexpr std::uint64_t kLargestHeader = 100'000'000;  // the format's own limit
 
-template <typename T>
-T load(const char* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
 float from_fp16(std::uint16_t bits) {
   const std::uint32_t size = bits & 0x7fffU;
   const std::uint32_t bias = size >= 0x7c00 ? 255 - 31 : 127 - 15;  // infinities and NaN stay so
   const float value = size < 0x400 ? static_cast<float>(size) * 0x1p-24F
                                    : std::bit_cast<float>((size << 13) + (bias << 23));
   return (bits & 0x8000) != 0 ? -value : value;
-}
-
-template <float (*kWiden)(std::uint16_t)>
-void widen(std::string_view bytes, float* out) {
-  for (std::size_t index = 0; index < bytes.size() / 2; ++index) {
-    out[index] = kWiden(load<std::uint16_t>(bytes.data() + 2 * index));
-  }
 }
 
 constexpr const char* kRemedy = "fetch it again (with Git LFS, if it came from a repository)";
@@ -69,15 +54,19 @@ StoredTensor tensor_of(const std::string& name, const JsonField& entry, std::str
 }  // namespace
 
 void StoredTensor::read(float* out) const {
-  if (dtype == "BF16") return widen<from_bf16>(bytes, out);
-  if (dtype == "F16") return widen<from_fp16>(bytes, out);
-  bytes.copy(reinterpret_cast<char*>(out), bytes.size());
+  const auto widen = [&](const auto& from_16_bits) {
+    for (std::size_t place = 0; place + 2 <= bytes.size(); place += 2)
+      *out++ = from_16_bits(load<std::uint16_t>(bytes, place));
+  };
+  if (dtype == "F32") bytes.copy(reinterpret_cast<char*>(out), bytes.size());
+  if (dtype == "F16") widen(from_fp16);
+  if (dtype == "BF16") widen(from_bf16);
 }
 
 std::map<std::string, StoredTensor> read_safetensors(const MappedFile& file) {
   const std::string_view bytes = file.bytes();
   if (bytes.size() < 8) refuse(file, fmt::format("it has only {} bytes", bytes.size()));
-  const auto header_size = load<std::uint64_t>(&bytes.front());
+  const auto header_size = load<std::uint64_t>(bytes, 0);
   if (header_size > kLargestHeader || header_size > bytes.size() - 8) {
     refuse(file,
            fmt::format("it claims a header of {} bytes, but has room for at most {}", header_size,

@@ -1,7 +1,6 @@
 #include "model/files/text_file.h"
 
 #include <fmt/core.h>
-#include <unicode/unistr.h>
 #include <unicode/utf8.h>
 
 #include <algorithm>
@@ -21,10 +20,6 @@ std::size_t valid_utf8_size(std::string_view text) {
     if (character < 0) return start;
   }
   return text.size();
-}
-
-void append_utf8(char32_t character, std::string& text) {
-  icu::UnicodeString(static_cast<UChar32>(character)).toUTF8String(text);
 }
 
 std::string read_text_file(const std::string& path) {

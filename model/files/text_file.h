@@ -10,7 +10,6 @@ namespace stagecraft {
 // The length of the longest prefix that consists of whole, valid characters.
 std::size_t valid_utf8_size(std::string_view text);
 inline bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
-void append_utf8(char32_t character, std::string& text);
 
 // Reads a file of up to 64 MiB, such as a configuration, as UTF-8. Throws std::invalid_argument if
 // the file is not valid text.

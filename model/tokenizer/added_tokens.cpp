@@ -33,13 +33,10 @@ void AddedTokens::add(const AddedToken& token, std::int32_t id) {
     index = nodes_[index].children.try_emplace(byte, nodes_.size()).first->second;
     if (index == nodes_.size()) nodes_.emplace_back();
   }
-  Node& node = nodes_[index];
-  node.length = token.content.size();
-  node.id = id;
-  node.strips_left = token.strips_left;
-  node.strips_right = token.strips_right;
+  nodes_[index].token = token;
+  nodes_[index].id = id;
   first_bytes_.set(static_cast<unsigned char>(token.content.at(0)));
-  longest_ = std::max(longest_, node.length);
+  longest_ = std::max(longest_, token.content.size());
 }
 
 const AddedTokens::Node* AddedTokens::longest_at(std::string_view text, std::size_t place) const {
@@ -49,7 +46,7 @@ const AddedTokens::Node* AddedTokens::longest_at(std::string_view text, std::siz
     const auto child = node->children.find(byte);
     if (child == node->children.end()) break;
     node = &nodes_[child->second];
-    if (node->length > 0) found = node;
+    if (!node->token.content.empty()) found = node;
   }
   return found;
 }
@@ -58,9 +55,9 @@ void AddedTokens::split(std::string_view text, std::vector<std::int32_t>& ids,
                         const std::function<void(std::string_view)>& between) const {
   std::size_t done = 0;
   for (std::size_t place = 0; longest_ > 0 && place < text.size();) {
-    const Node* token =
+    const Node* found =
         first_bytes_[static_cast<unsigned char>(text[place])] ? longest_at(text, place) : nullptr;
-    if (token == nullptr) {
+    if (found == nullptr) {
       ++place;
       continue;
     }
@@ -68,19 +65,19 @@ void AddedTokens::split(std::string_view text, std::vector<std::int32_t>& ids,
     // token has stripped that white space.
     if (done < place) {
       const std::string_view before = text.substr(done, place - done);
-      between(token->strips_left ? without_last_space(before) : before);
+      between(found->token.strips_left ? without_last_space(before) : before);
     }
-    ids.push_back(token->id);
-    place += token->length;
-    done = token->strips_right ? skip_space(text, place) : place;
+    ids.push_back(found->id);
+    place += found->token.content.size();
+    done = found->token.strips_right ? skip_space(text, place) : place;
   }
   between(text.substr(done));
 }
 
 bool AddedTokens::touch(std::string_view text, std::size_t place) const {
   for (std::size_t start = place - std::min(place, longest_); start <= place; ++start) {
-    const Node* token = longest_at(text, start);
-    if (token != nullptr && start + token->length >= place) return true;
+    const Node* found = longest_at(text, start);
+    if (found != nullptr && start + found->token.content.size() >= place) return true;
   }
   return false;
 }

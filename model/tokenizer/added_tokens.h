@@ -31,10 +31,8 @@ class AddedTokens {
   // A node of the trie of all added tokens.
   struct Node {
     std::map<char, std::size_t> children;
-    std::size_t length = 0;  // of the token that ends here, or 0
+    AddedToken token;  // the token that ends here; its content is empty if none does
     std::int32_t id = 0;
-    bool strips_left = false;
-    bool strips_right = false;
   };
 
   const Node* longest_at(std::string_view text, std::size_t place) const;

@@ -33,15 +33,12 @@ std::int32_t token_id(const JsonField& field) {
 }
 
 // The members of a "Sequence", however nested, or else the part itself.
-void flatten(const JsonField& part, const char* members, std::vector<JsonField>& parts) {
-  if (!part.given()) return;
-  if (part["type"].json() != "Sequence") return parts.push_back(part);
-  for (const JsonField& member : part[members].elements()) flatten(member, members, parts);
-}
-
 std::vector<JsonField> parts_of(const JsonField& part, const char* members) {
+  if (!part.given()) return {};
+  if (part["type"].json() != "Sequence") return {part};
   std::vector<JsonField> parts;
-  flatten(part, members, parts);
+  for (const JsonField& member : part[members].elements())
+    std::ranges::move(parts_of(member, members), std::back_inserter(parts));
   return parts;
 }
 
@@ -172,26 +169,15 @@ void read_merges_txt(const fs::path& path, BpeDefinition& bpe) {
   }
 }
 
-void read_pair(const fs::path& folder, Definition& definition) {
-  read_vocab(JsonField::read_file(folder / "vocab.json", kRemedy), definition.bpe);
-  read_merges_txt(folder / "merges.txt", definition.bpe);
-  definition.steps = {{kGpt2Pattern}};
-}
-
 constexpr std::array kRoles = {"bos_token", "eos_token", "unk_token", "sep_token",
                                "pad_token", "cls_token", "mask_token"};
-
-bool has_added(const Definition& definition, const std::string& content) {
-  return std::ranges::count(definition.added, content, &AddedToken::content) > 0;
-}
 
 // Adds the special tokens in transformers' order, which decides the ids of the new ones.
 void read_special_tokens(const JsonField& settings, Definition& definition) {
   const auto add = [&](const JsonField& token) {
-    definition.added.push_back(added_token(token, std::nullopt));
-    definition.added.back().normalized =
-        token.json().is_object() && token["normalized"].flag_or(false);
-    return definition.added.back().content;
+    AddedToken& added = definition.added.emplace_back(added_token(token, std::nullopt));
+    added.normalized = token.json().is_object() && token["normalized"].flag_or(false);
+    return added.content;
   };
   for (const std::string key : kRoles) {
     if (!settings[key].given()) continue;
@@ -210,7 +196,9 @@ void read_special_tokens(const JsonField& settings, Definition& definition) {
   }
 
   for (const auto& [key, token] : settings.json().items()) {
-    if (!key.ends_with("_token") || !token.is_string() || has_added(definition, token)) continue;
+    if (!key.ends_with("_token") || !token.is_string()) continue;
+    if (std::ranges::count(definition.added, token.get<std::string>(), &AddedToken::content) > 0)
+      continue;
     definition.notices.push_back(fmt::format(
         "{:.40} is no added token, and is read as plain text; transformers 5 adds it", key));
   }
@@ -268,9 +256,13 @@ void reconcile_settings(const JsonField& settings, Definition& definition) {
 void read_pair_settings(const JsonField& settings, Definition& definition) {
   if (const JsonField kind = settings["tokenizer_class"]; kind.json() != "GPT2TokenizerFast")
     kind.require_unset_or("GPT2Tokenizer");
-  definition.steps[0].adds_space = settings["add_prefix_space"].flag_or(false);
+  definition.steps = {
+      {.pattern = kGpt2Pattern, .adds_space = settings["add_prefix_space"].flag_or(false)}};
   definition.adds_begin = settings["add_bos_token"].flag_or(false);
   definition.adds_end = settings["add_eos_token"].flag_or(false);
+  const auto is_end = [](const auto& entry) { return entry.first == "<|endoftext|>"; };
+  if (std::ranges::any_of(definition.bpe.vocab, is_end))
+    definition.added.push_back({.content = "<|endoftext|>"});
 }
 
 // As in transformers, special_tokens_map.json and added_tokens.json count only where
@@ -317,14 +309,6 @@ void read_settings(const fs::path& folder, bool is_pair, Definition& definition)
     definition.notices.emplace_back("the custom code that auto_map names is ignored");
 }
 
-void add_default_token(Definition& definition) {
-  const std::string usual = "<|endoftext|>";
-  if (std::ranges::any_of(definition.bpe.vocab,
-                          [&](const auto& entry) { return entry.first == usual; })) {
-    definition.added.push_back({.content = usual});
-  }
-}
-
 }  // namespace
 
 Definition read_definition(const std::string& path) {
@@ -342,13 +326,13 @@ Definition read_definition(const std::string& path) {
 
   Definition definition;
   if (is_pair) {
-    read_pair(folder, definition);
+    read_vocab(JsonField::read_file(folder / "vocab.json", kRemedy), definition.bpe);
+    read_merges_txt(folder / "merges.txt", definition.bpe);
   } else {
     const fs::path file = is_folder ? folder / "tokenizer.json" : fs::path(path);
     read_tokenizer_json(JsonField::read_file(file, kRemedy), definition);
   }
   read_settings(folder, is_pair, definition);
-  if (is_pair) add_default_token(definition);
   for (std::string& notice : definition.notices)
     notice = fmt::format("in the tokenizer '{}', {}", path, notice);
   return definition;

@@ -7,8 +7,8 @@
 #include <climits>
 #include <filesystem>
 #include <fstream>
+#include <set>
 
-#include "model/files/generation_config.h"
 #include "model/files/hugging_face.h"
 #include "model/files/mapped_file.h"
 #include "model/files/text_file.h"
@@ -35,6 +35,11 @@ constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 constexpr std::int64_t kMostOtherBytes = std::int64_t{128} << 20;
 constexpr std::size_t kMostFiles = 1000;
 
+// Whether transformers reads a file of this name as a model's configuration or tokenizer.
+bool is_settings_file(std::string_view name) {
+  return std::ranges::count(kModelFiles, name) + std::ranges::count(kTokenizerFiles, name) > 0;
+}
+
 bool belongs_to_tokenizer(std::string_view path) {
   return std::ranges::count(kTokenizerFiles, path) > 0 || path.starts_with(kTemplatesFolder);
 }
@@ -49,11 +54,9 @@ bool is_weights(const fs::path& path) {
          std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
-std::vector<fs::path> entries_of(const fs::path& folder) {
+std::set<fs::path> entries_of(const fs::path& folder) {
   std::error_code ignored;
-  std::vector<fs::path> entries(fs::directory_iterator(folder, ignored), {});
-  std::ranges::sort(entries);
-  return entries;
+  return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
 }
 
 // A subfolder that has weights is another model, or a run.
@@ -73,7 +76,7 @@ std::string stored_name(std::string_view path) {
 // Empty if the file can be kept as an asset. `room` is in bytes, and `kept` counts files.
 std::string why_left_out(const fs::path& file, const std::string& path, std::int64_t room,
                          std::size_t kept) {
-  if (is_asset(path)) return "";
+  if (is_settings_file(path)) return "";
   // Exports are published, and a file such as .env holds secrets.
   if (file.filename().string().starts_with('.') && file.filename() != ".gitattributes" &&
       path != kTokenizerRecordName) {
@@ -112,7 +115,7 @@ Listing list_folder(const fs::path& folder) {
         continue;
       }
       listing.kept.push_back(path);
-      if (!is_asset(path)) room -= static_cast<std::int64_t>(file_size(entry));
+      if (!is_settings_file(path)) room -= static_cast<std::int64_t>(file_size(entry));
     }
   }
   return listing;
@@ -140,10 +143,6 @@ std::string asset_path(std::string_view name) {
   return (fs::path("/") / decoded).lexically_normal().relative_path();
 }
 
-bool is_asset(std::string_view name) {
-  return std::ranges::count(kModelFiles, name) + std::ranges::count(kTokenizerFiles, name) > 0;
-}
-
 Assets read_assets(const std::string& folder, const std::string& tokenizer) {
   std::map<std::string, fs::path> files;
   if (!folder.empty()) files = files_of(folder);
@@ -161,7 +160,7 @@ Assets read_assets(const std::string& folder, const std::string& tokenizer) {
   Assets assets;
   for (const auto& [path, place] : files) {
     // Settings come out as plain UTF-8, which is all that transformers reads.
-    const bool is_text = is_asset(path) && path != "tokenizer.model";
+    const bool is_text = is_settings_file(path) && path != "tokenizer.model";
     assets[stored_name(path)] =
         is_text ? read_text_file(place) : std::string(MappedFile(place).bytes());
   }
@@ -170,8 +169,7 @@ Assets read_assets(const std::string& folder, const std::string& tokenizer) {
 
 std::vector<std::string> asset_notices(const std::string& folder) {
   std::map<std::string, std::vector<std::string>> paths_by_reason;
-  const Listing listing = list_folder(folder);
-  for (const auto& [path, why] : listing.left_out) paths_by_reason[why].push_back(path);
+  for (const auto& [path, why] : list_folder(folder).left_out) paths_by_reason[why].push_back(path);
   std::vector<std::string> notices;
   notices.reserve(paths_by_reason.size());
   for (const auto& [why, paths] : paths_by_reason) {

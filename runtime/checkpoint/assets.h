@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -16,9 +15,6 @@ using Assets = std::map<std::string, std::string>;
 // The path in a model's folder of the asset that a checkpoint stores under this name. The path
 // never leaves that folder.
 std::string asset_path(std::string_view name);
-
-// Whether transformers reads a file of this name as a model's configuration or tokenizer.
-bool is_asset(std::string_view name);
 
 // Reads all files of a model's folder or checkpoint except the weights. The files of `tokenizer`
 // replace the folder's own tokenizer. Either path may be empty. Throws std::invalid_argument for a

@@ -1,7 +1,6 @@
 #include "runtime/checkpoint/export.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -10,7 +9,6 @@
 #include "model/files/hugging_face.h"
 #include "model/files/safetensors.h"
 #include "runtime/checkpoint/durable_file.h"
-#include "runtime/checkpoint/exported_files.h"
 
 namespace stagecraft {
 namespace {
@@ -67,10 +65,7 @@ std::vector<PlannedTensor> write_shard(const fs::path& path, const Shard& shard,
     std::vector<float> values(parameter->size());
     weights.read(*parameter, values);
     for (const FolderTensor& part : folder_tensors(config, *parameter)) {
-      if (!part.transposed) continue;
-      float* start = &values[part.first];
-      const std::vector<float> ours(start, start + part.size);
-      transpose(ours.data(), part.shape[1], part.shape[0], start);
+      if (part.transposed) transpose(&values[part.first], part.shape[1], part.shape[0]);
     }
     std::vector<std::uint16_t> rounded(dtype == DType::bf16 ? values.size() : 0);
     std::transform(values.begin(), values.begin() + std::ssize(rounded), rounded.begin(), to_bf16);

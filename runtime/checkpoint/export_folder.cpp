@@ -21,15 +21,10 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr const char* kRecordName = ".stagecraft-export";
-constexpr const char* kDraftName = ".stagecraft-export-draft";
 constexpr const char* kFormat = "stagecraft-export";
 constexpr int kVersion = 1;
 
 bool is_there(const fs::path& path) { return exists(symlink_status(path)); }
-
-bool holds(const fs::path& path, std::string_view contents) {
-  return is_regular_file(path) && MappedFile(path).bytes() == contents;
-}
 
 std::string checksum_of_file(const fs::path& path) {
   return is_regular_file(path) ? checksum_of(MappedFile(path).bytes()) : "";
@@ -44,10 +39,6 @@ bool chooses_weights(const std::string& name) {
 bool is_always_exported(const std::string& name) {
   return name == kFolderConfigName || chooses_weights(name) ||
          fnmatch("model-[0-9]*[0-9]-of-[0-9]*[0-9].safetensors", name.c_str(), 0) == 0;
-}
-
-bool stays_inside(const fs::path& name) {
-  return name.is_relative() && std::ranges::count(name, "..") == 0;
 }
 
 }  // namespace
@@ -78,8 +69,6 @@ ExportFolder::~ExportFolder() {
   if (made_) remove(folder_, ignored);  // only if empty
 }
 
-fs::path ExportFolder::draft() const { return folder_ / kDraftName; }
-
 void ExportFolder::refuse(const std::string& why) const {
   throw std::invalid_argument(fmt::format("--out names '{}', {}", folder_.string(), why));
 }
@@ -99,8 +88,9 @@ void ExportFolder::read_record() {
     record["format"].one_of({kFormat});
     record["version"].one_of({kVersion});
     for (const JsonField& file : record["files"].elements()) {
-      const std::string name = file["name"].text();
-      if (stays_inside(name)) earlier_.emplace(name, file["checksum"].text());
+      const fs::path name = file["name"].text();  // which must not lead out of the folder
+      if (name.is_relative() && std::ranges::count(name, "..") == 0)
+        earlier_.emplace(name, file["checksum"].text());
     }
   } catch (const std::invalid_argument&) {
     refuse(
@@ -128,7 +118,8 @@ void ExportFolder::check_names(const Assets& assets, const std::vector<std::stri
                     name, fate));
   };
   for (const auto& [name, contents] : assets) {
-    const bool is_same = is_the_users(name) && holds(folder_ / name, contents);
+    const bool is_same =
+        is_the_users(name) && checksum_of_file(folder_ / name) == checksum_of(contents);
     if (is_same && unlisted_) earlier_.emplace(name, checksum_of(contents));
     if (is_the_users(name) && !is_same && !unlisted_) refuse_file(name, "lost");
     (is_the_users(name) && is_same ? left_ : written_).insert(name);

@@ -29,7 +29,7 @@ class ExportFolder {
   ~ExportFolder();
 
   // Where to write all the files.
-  std::filesystem::path draft() const;
+  std::filesystem::path draft() const { return folder_ / ".stagecraft-export-draft"; }
   // Moves the draft's files into the folder, in place of the last export's.
   ExportedFiles publish() const;
 

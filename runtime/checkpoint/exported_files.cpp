@@ -1,15 +1,12 @@
-#include "runtime/checkpoint/exported_files.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <optional>
 
-#include "model/files/generation_config.h"
 #include "model/files/hugging_face.h"
 #include "model/files/json_file.h"
-#include "model/files/text_file.h"
 #include "model/tokenizer/tokenizer.h"
+#include "runtime/checkpoint/export.h"
 
 namespace stagecraft {
 namespace {
@@ -26,9 +23,8 @@ Assets byte_tokenizer() {
   Json vocab;
   for (int byte = 0, next = 256; byte < 256; ++byte) {
     const bool printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
-    std::string letter;
-    append_utf8(printable ? byte : next++, letter);
-    vocab[letter] = byte;
+    const Json letter = Json::parse(fmt::format(R"("\u{:04x}")", printable ? byte : next++));
+    vocab[letter.get<std::string>()] = byte;
   }
   const Json bytes = {{"type", "ByteLevel"},
                       {"add_prefix_space", false},
@@ -47,13 +43,11 @@ Assets byte_tokenizer() {
 
 Json parsed(const Assets& assets, const char* name) {
   const auto found = assets.find(name);
-  if (found == assets.end()) return Json::object();
-  return parse_json_object(found->second, name);
+  return found == assets.end() ? Json::object() : parse_json_object(found->second, name);
 }
 
 // A file that needs no change keeps its bytes.
-template <typename Change>
-void edit(Assets& assets, const char* name, const Change& change) {
+void edit(Assets& assets, const char* name, const auto& change) {
   const Json original = parsed(assets, name);
   Json json = original;
   change(json);
@@ -138,15 +132,6 @@ void record_lengths(Json& config, const SavedModel& saved) {
   if (saved.context != saved.config.positions) config[kContextField] = saved.context;
 }
 
-// Empty for a kind of tokenizer that we cannot read. Its files are exported as they came.
-std::optional<Tokenizer> readable_tokenizer(const std::string& path) {
-  try {
-    return Tokenizer(path);
-  } catch (const std::invalid_argument&) {
-    return std::nullopt;
-  }
-}
-
 }  // namespace
 
 Assets exported_assets(const SavedModel& saved, const std::string& tokenizer) {
@@ -156,6 +141,7 @@ Assets exported_assets(const SavedModel& saved, const std::string& tokenizer) {
   if (tokenizer.empty() && saved.reads_bytes()) {
     for (const auto& [name, contents] : byte_tokenizer()) assets[name] = contents;
   }
+  // The files of a tokenizer that we cannot read are exported as they came.
   const auto own = tokenizer.empty() ? std::nullopt : readable_tokenizer(tokenizer);
   const auto end = own ? own->end_of_text() : std::nullopt;
   if (!assets.contains(kFolderConfigName))

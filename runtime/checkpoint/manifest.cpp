@@ -165,11 +165,7 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
     if (number.is_number()) json[place] = number;
   }
   Manifest manifest;
-  try {
-    read_record(JsonField(std::move(json), path, /*remedy=*/""), manifest);
-  } catch (const std::invalid_argument& error) {
-    throw DamagedCheckpoint(error.what());
-  }
+  as_damage([&] { read_record(JsonField(std::move(json), path, /*remedy=*/""), manifest); });
   manifest.run = recoded(std::move(manifest.run), percent_decoded);
   check_pieces(manifest, path);
   return manifest;

@@ -24,6 +24,11 @@ class DamagedCheckpoint : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Calls `read`. Nobody edits a checkpoint, so a field that its reader refuses is damage.
+auto as_damage(const auto& read) try { return read(); } catch (const std::invalid_argument& error) {
+  throw DamagedCheckpoint(error.what());
+}
+
 struct Progress {
   std::int64_t step = 0;
   std::int64_t updates = 0;  // the steps that were not skipped
@@ -32,7 +37,8 @@ struct Progress {
   bool operator==(const Progress&) const = default;
 };
 
-// A run of one tensor's elements, in row-major order. With `columns`, it counts only their elements.
+// Consecutive elements of one tensor, in row-major order. With `columns`, `first` and `count` count
+// only the elements of those columns.
 struct Piece {
   struct Columns {
     std::int64_t first = 0;

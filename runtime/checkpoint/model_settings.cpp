@@ -9,26 +9,14 @@
 #include "runtime/checkpoint/manifest.h"
 
 namespace stagecraft {
-namespace {
-
-template <typename Read>
-auto read_settings(const Settings& settings, const std::string& path, const Read& read) {
-  try {
-    return read(JsonField(settings, path, /*remedy=*/""));
-  } catch (const std::invalid_argument& error) {
-    throw DamagedCheckpoint(error.what());
-  }
-}
-
-}  // namespace
 
 Settings settings_of(const ModelConfig& config) {
   return model_json(config, ModelFormat::checkpoint);
 }
 
 ModelConfig config_in(const Settings& settings, const std::string& path) {
-  const ModelConfig config = read_settings(settings, path, [](const JsonField& fields) {
-    return read_model(fields, ModelFormat::checkpoint);
+  const ModelConfig config = as_damage([&] {
+    return read_model(JsonField(settings, path, /*remedy=*/""), ModelFormat::checkpoint);
   });
   try {
     validate(config, {.samples = 1, .seq = 1});
@@ -40,8 +28,7 @@ ModelConfig config_in(const Settings& settings, const std::string& path) {
 }
 
 std::int64_t seq_in(const Settings& settings, const std::string& path) {
-  return read_settings(settings, path,
-                       [](const JsonField& fields) { return whole_in_text(fields["seq"]); });
+  return as_damage([&] { return whole_in_text(JsonField(settings, path, /*remedy=*/"")["seq"]); });
 }
 
 std::string flag_of_setting(const std::string& name, const ModelConfig& config) {

@@ -86,11 +86,7 @@ SavedModel find_saved_model(const std::string& path) {
   if (exists(fs::path(path) / kFolderConfigName)) {
     auto [config, notices, usual_seq, context] = read_folder_config(path);
     std::ranges::move(asset_notices(path), std::back_inserter(notices));
-    return {.folder = path,
-            .config = config,
-            .notices = notices,
-            .usual_seq = usual_seq,
-            .context = context};
+    return {path, config, notices, usual_seq, context};
   }
   throw std::invalid_argument(
       fmt::format("'{}' has neither a config.json nor a checkpoint; name a Hugging Face folder, "

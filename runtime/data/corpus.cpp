@@ -1,6 +1,5 @@
 #include "runtime/data/corpus.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
@@ -12,6 +11,7 @@
 #include "runtime/data/paths.h"
 #include "runtime/data/records.h"
 #include "runtime/data/shards.h"
+#include "runtime/data/token_formats.h"
 #include "scheduler/files/text.h"
 
 namespace stagecraft {
@@ -106,7 +106,9 @@ void Corpus::Files::add_all(const std::vector<std::string>& paths, std::int64_t 
 
 Corpus Corpus::open(const std::vector<std::string>& paths, std::int64_t vocab, std::uint64_t key,
                     const TextOptions& text, std::string_view token_type) {
+  const auto files = std::make_shared<Files>();
   Corpus corpus;
+  corpus.files_ = files;
   corpus.vocab_ = vocab;
   corpus.key_ = key;
   if (paths == std::vector<std::string>{"synthetic"}) {
@@ -118,11 +120,9 @@ Corpus Corpus::open(const std::vector<std::string>& paths, std::int64_t vocab, s
   const std::vector<std::string> names = data_files(paths);
   corpus.name_ = fmt::format("'{}'", names.at(0));
   if (names.size() > 1) corpus.name_ += fmt::format(" with {} more", names.size() - 1);
-  auto files = std::make_shared<Files>();
   refuse_stale_shards(names);
   files->add_all(names, vocab, text, token_type);
   corpus.size_ = files->ends.back();
-  corpus.files_ = std::move(files);
 
   const std::int64_t checked = std::min(corpus.size_, kTokensCheckedAtOnce);
   std::vector<std::int32_t> piece(std::min(kPiece, checked));
@@ -136,14 +136,6 @@ std::string Corpus::formats() const {
   std::set<std::string> formats;
   for (const TokenFile& file : files_->files) formats.insert(file.format());
   return fmt::format("{}", fmt::join(formats, "; "));
-}
-
-std::vector<std::string> Corpus::notices() const {
-  return files_ ? files_->notices : std::vector<std::string>{};
-}
-
-std::vector<Corpus::Source> Corpus::sources() const {
-  return files_ ? files_->sources : std::vector<Source>{};
 }
 
 std::string Corpus::fingerprint() const {
@@ -180,7 +172,7 @@ void Corpus::read(std::int64_t first, std::span<std::int32_t> out) const {
     const std::int64_t count = std::min(std::ssize(out), *end - position);
     const std::int64_t in_file = file.size() - (*end - position);
     if (!file.read(in_file, out.first(count))) {
-      const std::string token = file.first_outside(in_file, out.first(count));
+      const std::string token = file.first_outside(in_file, out[0]);
       const std::int64_t seen = std::int64_t{static_cast<std::uint32_t>(out[0])} + 1;
       throw std::invalid_argument(
           fmt::format("{}, but the vocabulary has ids 0 to {}; {}", token, vocab_ - 1,

@@ -29,13 +29,13 @@ class Corpus {
                      const TextOptions& text = {}, std::string_view token_type = "");
 
   std::int64_t size() const { return size_; }
-  bool is_synthetic() const { return !files_; }
+  bool is_synthetic() const { return files_->files.empty(); }
   // Whether some text was read without a tokenizer.
-  bool has_bytes() const { return files_ && files_->has_bytes; }
+  bool has_bytes() const { return files_->has_bytes; }
   // The names of the files' formats, for a report. The corpus must not be synthetic.
   std::string formats() const;
-  std::vector<std::string> notices() const;
-  std::vector<Source> sources() const;
+  const std::vector<std::string>& notices() const { return files_->notices; }
+  const std::vector<Source>& sources() const { return files_->sources; }
   const std::string& name() const { return name_; }
 
   // A hash of the tokens, which does not depend on how they are divided into files. A large corpus
@@ -62,7 +62,7 @@ class Corpus {
                  std::string_view token_type);
   };
 
-  std::shared_ptr<const Files> files_;
+  std::shared_ptr<const Files> files_;  // has no files for random tokens
   std::int64_t vocab_ = 0;
   std::uint64_t key_ = 0;
   std::int64_t first_ = 0;

@@ -1,5 +1,3 @@
-#include "runtime/data/headerless_format.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 
 #include "model/files/text_file.h"
 #include "runtime/data/records.h"
+#include "runtime/data/token_layout.h"
 #include "scheduler/files/text.h"
 
 namespace stagecraft {
@@ -49,12 +48,6 @@ int apparent_width(std::string_view sample) {
   if (alternates<std::uint32_t>(sample, 0, 0)) return 8;
   const auto fits = [&](unsigned most) { return alternates<std::uint16_t>(sample, most, most); };
   return std::ranges::any_of(std::array{0U, 3U, 15U}, fits) ? 4 : 2;
-}
-
-// Whether every second value of this width is zero among ordinary ids, as in no real text.
-bool is_surely_wider(std::string_view sample, int width) {
-  if (width == 2) return alternates<std::uint16_t>(sample, 0, 15);
-  return width == 4 && alternates<std::uint32_t>(sample, 0, 15);
 }
 
 template <typename Float>
@@ -189,7 +182,9 @@ TokenLayout given_layout(const MappedFile& file, std::string_view sample, std::s
   if (apparent <= width) return layout;
   layout.notice = fmt::format("--token-type is {}, but the tokens of '{}' look {} bits wide", type,
                               file.path(), 8 * apparent);
-  if (!is_surely_wider(sample, width)) return layout;
+  // In no real text is every second value zero among ordinary ids.
+  if (!(width == 2 ? alternates<std::uint16_t> : alternates<std::uint32_t>)(sample, 0, 15))
+    return layout;
   throw std::invalid_argument(fmt::format("{}: every second one would be 0; give --token-type {}",
                                           layout.notice, apparent == 8 ? "int64" : "uint32"));
 }
@@ -229,9 +224,8 @@ std::optional<TokenLayout> headerless_layout(const MappedFile& file, std::string
   if (!token_type.empty()) return given_layout(file, sample, token_type);
   if (file.path().ends_with(".bin")) return default_layout(file, sample);
   throw std::invalid_argument(
-      fmt::format("'{}' is binary with no header, or UTF-16 with no byte-order mark; if it holds "
-                  "tokens, give their type with --token-type, and if text, save it as UTF-8",
-                  file.path()));
+      not_text(file.path()) +
+      ". If it holds tokens with no header, give their type with --token-type");
 }
 
 }  // namespace stagecraft

@@ -79,15 +79,12 @@ void Loader::fill(std::int64_t place, int replica, Batch& batch) {
       std::copy_n(window_.begin(), seq, &tokens[first]);
       std::copy_n(window_.begin() + 1, seq, &targets[first]);
     }
-    sort_positions(tokens, batch.values(microbatch, Batch::kOrder));
+    // Sorts the positions by token. Two passes cover the largest vocabulary, of 2^24.
+    const std::span<std::int32_t> order = batch.values(microbatch, Batch::kOrder);
+    std::iota(order.begin(), order.end(), 0);
+    sort_by_digit(tokens, 0, order, sorted_);
+    sort_by_digit(tokens, 12, sorted_, order);
   }
-}
-
-// Two passes cover the largest vocabulary, of 2^24.
-void Loader::sort_positions(std::span<const std::int32_t> tokens, std::span<std::int32_t> order) {
-  std::iota(order.begin(), order.end(), 0);
-  sort_by_digit(tokens, 0, order, sorted_);
-  sort_by_digit(tokens, 12, sorted_, order);
 }
 
 }  // namespace stagecraft

@@ -37,7 +37,6 @@ class Loader {
   using Order = std::function<std::int64_t(std::int64_t)>;
 
   Loader(Corpus corpus, const BatchShape& shape, std::int64_t samples, Order order);
-  void sort_positions(std::span<const std::int32_t> tokens, std::span<std::int32_t> order);
 
   Corpus corpus_;
   BatchShape shape_;

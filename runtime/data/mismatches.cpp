@@ -26,16 +26,6 @@ void refuse_overlap(const Sources& training, const Sources& validation) {
   }
 }
 
-void refuse_bytes_beside_tokens(const Sources& sources) {
-  const auto text = std::ranges::find(sources, true, &Corpus::Source::is_text);
-  const auto tokens = std::ranges::find(sources, false, &Corpus::Source::is_text);
-  if (text == sources.end() || tokens == sources.end()) return;
-  throw std::invalid_argument(fmt::format(
-      "'{}' would be read as bytes, but '{}' holds a tokenizer's ids; give that tokenizer with "
-      "--tokenizer, or `--tokenizer bytes` if those ids are bytes",
-      text->path, tokens->path));
-}
-
 [[noreturn]] void refuse_tokenizer(const Corpus::Source& source, const std::string& other) {
   throw std::invalid_argument(fmt::format(
       "'{}' was written with another tokenizer (of {} tokens) than {}, so its ids mean other text; "
@@ -45,12 +35,8 @@ void refuse_bytes_beside_tokens(const Sources& sources) {
 
 // Tokens that were added later leave a file's ids as they were.
 std::vector<std::string> check_tokenizer(const Corpus::Source& source, const std::string& path) {
-  std::optional<Tokenizer> tokenizer;
-  try {
-    tokenizer.emplace(path);
-  } catch (const std::invalid_argument&) {
-    refuse_tokenizer(source, fmt::format("'{}', which `tokenize` cannot read", path));
-  }
+  const std::optional<Tokenizer> tokenizer = readable_tokenizer(path);
+  if (!tokenizer) refuse_tokenizer(source, fmt::format("'{}', which `tokenize` cannot read", path));
   const TokenizerDigest& written = source.stamp->tokenizer;
   const TokenizerDigest own = tokenizer->digest(written.size);
   if (own.vocabulary != written.vocabulary) refuse_tokenizer(source, fmt::format("'{}'", path));
@@ -69,9 +55,18 @@ std::string record_in(const std::string& folder) {
   return !folder.empty() && exists(path) ? std::string(MappedFile(path).bytes()) : "";
 }
 
-void refuse_bytes_after_tokens(const Sources& sources, const std::string& folder) {
+// Refuses text that would be read as bytes, where other files or earlier training had token ids.
+void refuse_bytes_among_tokens(const Sources& sources, const std::string& folder) {
   const auto text = std::ranges::find(sources, true, &Corpus::Source::is_text);
-  if (text == sources.end() || record_in(folder).empty()) return;
+  const auto tokens = std::ranges::find(sources, false, &Corpus::Source::is_text);
+  if (text == sources.end()) return;
+  if (tokens != sources.end()) {
+    throw std::invalid_argument(fmt::format(
+        "'{}' would be read as bytes, but '{}' holds a tokenizer's ids; give that tokenizer with "
+        "--tokenizer, or `--tokenizer bytes` if those ids are bytes",
+        text->path, tokens->path));
+  }
+  if (record_in(folder).empty()) return;
   throw std::invalid_argument(
       fmt::format("'{}' would be read as bytes, but '{}' was trained on a tokenizer's ids; give "
                   "that tokenizer with --tokenizer, or `--tokenizer bytes` to read bytes anyway",
@@ -102,14 +97,10 @@ std::vector<std::string> check_data_matches(const Corpus& data,
   const std::string& tokenizer = model.tokenizer;
   Sources sources = data.sources();
   if (validation) {
-    const Sources more = validation->sources();
-    refuse_overlap(sources, more);
-    sources.insert(sources.end(), more.begin(), more.end());
+    refuse_overlap(sources, validation->sources());
+    std::ranges::copy(validation->sources(), std::back_inserter(sources));
   }
-  if (tokenizer.empty() && !model.are_bytes) {
-    refuse_bytes_beside_tokens(sources);
-    refuse_bytes_after_tokens(sources, model.folder);
-  }
+  if (tokenizer.empty() && !model.are_bytes) refuse_bytes_among_tokens(sources, model.folder);
 
   std::erase_if(sources, [](const Corpus::Source& source) { return !source.stamp; });
   if (sources.empty()) return {};

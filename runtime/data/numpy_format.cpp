@@ -1,11 +1,11 @@
-#include "runtime/data/numpy_format.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <charconv>
 #include <stdexcept>
 #include <vector>
+
+#include "runtime/data/token_layout.h"
 
 namespace stagecraft {
 namespace {

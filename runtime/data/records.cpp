@@ -78,6 +78,7 @@ std::optional<std::string> text_of(std::string_view line, const std::string& fie
   if (value != record.end() && value->is_string()) {
     if (is_pythons && parse_record(standard_json(line, "\\u0020"))[field] != *value)
       ++counts.mended;
+    ++counts.documents;
     return std::move(value->get_ref<std::string&>());
   }
   if (value != record.end() && value->is_null()) {

@@ -13,8 +13,9 @@ namespace stagecraft {
 bool names_records(const std::string& path);
 
 struct RecordCounts {
-  std::int64_t skipped = 0;  // records whose text is null or NaN
-  std::int64_t mended = 0;   // records in which half of a surrogate pair became U+FFFD
+  std::int64_t documents = 0;  // records that have text
+  std::int64_t skipped = 0;    // records whose text is null or NaN
+  std::int64_t mended = 0;     // records in which half of a surrogate pair became U+FFFD
 };
 
 // Calls `visit` with each record's text, from whole lines of `path` that start at `first_line`.

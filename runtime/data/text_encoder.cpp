@@ -3,11 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <condition_variable>
-#include <exception>
-#include <mutex>
+#include <deque>
+#include <future>
 #include <stdexcept>
-#include <thread>
 
 #include "runtime/data/records.h"
 #include "runtime/data/text_reader.h"
@@ -21,122 +19,13 @@ void append(const Tokenizer::Ids& more, Tokenizer::Ids& ids) {
 
 }  // namespace
 
-struct TextEncoder::Counts {
-  std::int64_t documents = 0;  // the documents that end in the piece
-  RecordCounts records;
-};
-
-// Each thread reads a piece, encodes it, and waits for its turn at the sink. A failure too waits
-// its turn, so the one that is reported is the first in the files.
-class TextEncoder::Run {
- public:
-  Run(const TextEncoder& encoder, const std::vector<std::string>& paths, const Sink& sink)
-      : encoder_(encoder), paths_(paths), sink_(sink) {}
-
-  void work() {
-    Ids ids;
-    for (bool going = true; going;) {
-      Task task = take();
-      ids.clear();
-      attempt(task.failure, [&] {
-        if (task.piece) task.counts = encoder_.append_piece(*task.path, *task.piece, ids);
-      });
-      going = deliver(task, ids);
-    }
-  }
-
-  Summary result() const {
-    if (failure_) std::rethrow_exception(failure_);
-    Summary summary = summary_;
-    if (records_.skipped > 0) {
-      summary.notices.push_back(
-          fmt::format("skipped {} record{} whose text is null or NaN, the first in '{}'",
-                      records_.skipped, records_.skipped == 1 ? "" : "s", *first_skipping_));
-    }
-    if (records_.mended > 0) {
-      summary.notices.push_back(
-          fmt::format("the text of {} record{} has half of a surrogate pair, read as U+FFFD",
-                      records_.mended, records_.mended == 1 ? "" : "s"));
-    }
-    return summary;
-  }
-
- private:
-  struct Task {
-    std::int64_t turn = 0;
-    const std::string* path = nullptr;
-    std::optional<TextPiece> piece;  // empty once all files have been read
-    Counts counts;
-    std::exception_ptr failure;
-  };
-
-  template <typename Work>
-  static void attempt(std::exception_ptr& failure, const Work& work) {
-    try {
-      if (!failure) work();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-  }
-
-  Task take() {
-    const std::scoped_lock lock(reading_);
-    Task task{.turn = taken_++};
-    attempt(task.failure, [&] {
-      while (!task.piece && file_ < paths_.size()) {
-        const std::string* path = task.path = &paths_[file_];
-        if (!reader_) {
-          reader_.emplace(
-              *path, encoder_.options_.block_bytes,
-              [this, path](std::string_view text) { return encoder_.last_cut(*path, text); });
-        }
-        task.piece = reader_->next();
-        if (task.piece) break;
-        reader_.reset();
-        ++file_;
-      }
-    });
-    if (task.failure) file_ = paths_.size();
-    return task;
-  }
-
-  bool deliver(const Task& task, const Ids& ids) {
-    std::unique_lock lock(delivering_);
-    turn_ended_.wait(lock, [&] { return delivered_ == task.turn; });
-    if (!failure_) failure_ = task.failure;
-    attempt(failure_, [&] {
-      if (!task.piece) return;
-      sink_(ids, task.piece->bytes_read);
-      summary_.documents += task.counts.documents;
-      if (records_.skipped == 0) first_skipping_ = task.path;
-      records_.skipped += task.counts.records.skipped;
-      records_.mended += task.counts.records.mended;
-      if (!task.piece->is_first || !summary_.notices.empty() || encoder_.has_records(*task.path))
-        return;
-      if (std::string notice = plain_text_notice(task.piece->text, *task.path); !notice.empty())
-        summary_.notices.push_back(std::move(notice));
-    });
-    ++delivered_;
-    turn_ended_.notify_all();
-    return task.piece && !failure_;
-  }
-
-  const TextEncoder& encoder_;
-  const std::vector<std::string>& paths_;
-  const Sink& sink_;
-
-  std::mutex reading_;
-  std::size_t file_ = 0;
-  std::optional<TextReader> reader_;
-  std::int64_t taken_ = 0;
-
-  std::mutex delivering_;
-  std::condition_variable turn_ended_;
-  std::int64_t delivered_ = 0;
-  Summary summary_;
-  RecordCounts records_;
-  const std::string* first_skipping_ = nullptr;
-  std::exception_ptr failure_;
+// What one piece of a file comes to.
+struct TextEncoder::Encoded {
+  std::string path;
+  std::int64_t bytes_read = 0;
+  Ids ids;
+  RecordCounts counts;
+  std::string notice;
 };
 
 TextEncoder::TextEncoder(TextOptions options) : options_(std::move(options)) {
@@ -163,20 +52,54 @@ TextEncoder::TextEncoder(TextOptions options) : options_(std::move(options)) {
 }
 
 std::optional<TokenizerDigest> TextEncoder::digest() const {
-  if (!tokenizer_) return std::nullopt;
-  return tokenizer_->digest(vocab());
+  return tokenizer_ ? std::optional(tokenizer_->digest(vocab())) : std::nullopt;
 }
 
+// This thread reads the pieces and delivers their tokens, while other threads encode them.
 TextEncoder::Summary TextEncoder::encode(const std::vector<std::string>& paths,
                                          const Sink& sink) const {
-  Run run(*this, paths, sink);
-  {
-    std::vector<std::jthread> helpers;
-    for (int thread = 1; thread < options_.threads; ++thread)
-      helpers.emplace_back([&] { run.work(); });
-    run.work();
+  Summary summary;
+  RecordCounts records;
+  std::string first_skipping;
+  std::deque<std::future<Encoded>> pending;
+  const auto deliver_all_but = [&](int count) {
+    for (; std::ssize(pending) > count; pending.pop_front()) {
+      const Encoded piece = pending.front().get();
+      sink(piece.ids, piece.bytes_read);
+      summary.documents += piece.counts.documents;
+      if (records.skipped == 0) first_skipping = piece.path;
+      records.skipped += piece.counts.skipped;
+      records.mended += piece.counts.mended;
+      if (summary.notices.empty() && !piece.notice.empty()) summary.notices.push_back(piece.notice);
+    }
+  };
+  const auto policy = options_.threads > 1 ? std::launch::async : std::launch::deferred;
+  try {
+    for (const std::string& path : paths) {
+      TextReader reader(path, options_.block_bytes);
+      while (auto piece = reader.next([&](auto text) { return last_cut(path, text); })) {
+        deliver_all_but(options_.threads - 1);
+        pending.push_back(
+            std::async(policy, &TextEncoder::encode_piece, this, path, std::move(*piece)));
+      }
+    }
+  } catch (const std::invalid_argument&) {
+    // Unless a piece itself has just failed, the pending ones may hold an earlier fault.
+    if (pending.empty() || pending.front().valid()) deliver_all_but(0);
+    throw;
   }
-  Summary summary = run.result();
+  deliver_all_but(0);
+
+  if (records.skipped > 0) {
+    summary.notices.push_back(
+        fmt::format("skipped {} record{} whose text is null or NaN, the first in '{}'",
+                    records.skipped, records.skipped == 1 ? "" : "s", first_skipping));
+  }
+  if (records.mended > 0) {
+    summary.notices.push_back(
+        fmt::format("the text of {} record{} has half of a surrogate pair, read as U+FFFD",
+                    records.mended, records.mended == 1 ? "" : "s"));
+  }
   if (tokenizer_) std::ranges::copy(tokenizer_->notices(), std::back_inserter(summary.notices));
   return summary;
 }
@@ -190,13 +113,17 @@ std::size_t TextEncoder::last_cut(const std::string& path, std::string_view text
   return tokenizer_ ? tokenizer_->last_cut(text) : text.size();
 }
 
-TextEncoder::Counts TextEncoder::append_piece(const std::string& path, const TextPiece& piece,
-                                              Ids& ids) const {
+TextEncoder::Encoded TextEncoder::encode_piece(const std::string& path,
+                                               const TextPiece& piece) const {
+  Encoded result{path, piece.bytes_read};
+  Ids& ids = result.ids;
   if (!has_records(path)) {
     if (piece.is_first) append(before_, ids);
     append_text(piece.text, ids);
     if (piece.is_last) append(after_file_, ids);
-    return {.documents = piece.is_last ? 1 : 0};
+    result.counts.documents = piece.is_last ? 1 : 0;
+    if (piece.is_first) result.notice = plain_text_notice(piece.text, path);
+    return result;
   }
   if (!after_record_) {
     throw std::invalid_argument(
@@ -204,15 +131,12 @@ TextEncoder::Counts TextEncoder::append_piece(const std::string& path, const Tex
                     "'{}'; choose one with `stagecraft tokenize --separator`",
                     options_.tokenizer, path));
   }
-  Counts counts;
-  counts.records =
-      visit_records(piece.text, options_.field, path, piece.line, [&](std::string_view text) {
-        append(before_, ids);
-        append_text(text, ids);
-        append(*after_record_, ids);
-        ++counts.documents;
-      });
-  return counts;
+  result.counts = visit_records(piece.text, options_.field, path, piece.line, [&](auto text) {
+    append(before_, ids);
+    append_text(text, ids);
+    append(*after_record_, ids);
+  });
+  return result;
 }
 
 void TextEncoder::append_text(std::string_view text, Ids& ids) const {

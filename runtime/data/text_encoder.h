@@ -29,7 +29,7 @@ struct TextOptions {
 // std::invalid_argument.
 class TextEncoder {
  public:
-  // Gets the tokens in order, on one thread at a time, with the count of bytes read for them.
+  // Gets the tokens in order, on the caller's thread, with the count of bytes read for them.
   using Sink = std::function<void(std::span<const std::int32_t> ids, std::int64_t bytes)>;
 
   struct Summary {
@@ -46,12 +46,11 @@ class TextEncoder {
 
  private:
   using Ids = Tokenizer::Ids;
-  class Run;
-  struct Counts;
+  struct Encoded;
 
   bool has_records(const std::string& path) const;
   std::size_t last_cut(const std::string& path, std::string_view text) const;
-  Counts append_piece(const std::string& path, const TextPiece& piece, Ids& ids) const;
+  Encoded encode_piece(const std::string& path, const TextPiece& piece) const;
   void append_text(std::string_view text, Ids& ids) const;
 
   TextOptions options_;

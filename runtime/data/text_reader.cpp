@@ -8,7 +8,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "runtime/data/numpy_format.h"
 #include "runtime/data/token_formats.h"
 
 namespace stagecraft {
@@ -23,17 +22,16 @@ constexpr std::size_t kLargestPiece = std::size_t{1} << 29;
 
 }  // namespace
 
-TextReader::TextReader(std::string path, std::size_t block_bytes, LastCut last_cut)
+TextReader::TextReader(std::string path, std::size_t block_bytes)
     : path_(std::move(path)),
       block_bytes_(block_bytes),
-      last_cut_(std::move(last_cut)),
       file_(path_ == "-" ? stdin : std::fopen(path_.c_str(), "rb"),
             [](std::FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
       decoder_(path_) {
   if (!file_) refuse_unreadable(path_);
 }
 
-std::optional<TextPiece> TextReader::next() {
+std::optional<TextPiece> TextReader::next(const LastCut& last_cut) {
   if (ended_) return std::nullopt;
   TextPiece piece{.line = line_, .is_first = !started_};
   std::size_t cut = 0;
@@ -45,7 +43,7 @@ std::optional<TextPiece> TextReader::next() {
                       line_, path_, kLargestPiece >> 20));
     }
     piece.bytes_read += static_cast<std::int64_t>(read_block());
-    cut = ended_ ? text_.size() : last_cut_(text_);
+    cut = ended_ ? text_.size() : last_cut(text_);
   }
   piece.text = std::exchange(text_, text_.substr(cut));
   piece.text.resize(cut);

@@ -28,17 +28,16 @@ class TextReader {
   using LastCut = std::function<std::size_t(std::string_view)>;
 
   // The path "-" is standard input.
-  TextReader(std::string path, std::size_t block_bytes, LastCut last_cut);
+  TextReader(std::string path, std::size_t block_bytes);
 
   // There is at least one piece, though it may be empty.
-  std::optional<TextPiece> next();
+  std::optional<TextPiece> next(const LastCut& last_cut);
 
  private:
   std::size_t read_block();
 
   std::string path_;
   std::size_t block_bytes_;
-  LastCut last_cut_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   TextDecoder decoder_;
   std::string text_;  // read, and not yet handed out

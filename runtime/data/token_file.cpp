@@ -10,33 +10,22 @@
 namespace stagecraft {
 namespace {
 
-template <typename Stored>
-std::uint64_t widen_from(const char* bytes, std::span<std::int32_t> out) {
+template <typename Signed>
+std::uint64_t widen_from(const char* bytes, std::span<std::int32_t> out, bool is_signed) {
   std::uint64_t largest = 0;
   for (std::size_t index = 0; index < out.size(); ++index) {
-    Stored token;
+    std::make_unsigned_t<Signed> token;
     std::memcpy(&token, bytes + index * sizeof token, sizeof token);
-    // NOLINTNEXTLINE(bugprone-signed-char-misuse): a negative token must stay out of range
-    const auto wide = static_cast<std::int64_t>(token);
+    // A negative token must stay out of range.
+    const std::uint64_t wide =
+        is_signed ? static_cast<std::uint64_t>(static_cast<Signed>(token)) : token;
     out[index] = static_cast<std::int32_t>(wide);
-    largest = std::max(largest, static_cast<std::uint64_t>(wide));
+    largest = std::max(largest, wide);
   }
   return largest;
 }
 
-template <typename Signed>
-std::uint64_t widen_from(const char* bytes, std::span<std::int32_t> out, bool is_signed) {
-  return is_signed ? widen_from<Signed>(bytes, out)
-                   : widen_from<std::make_unsigned_t<Signed>>(bytes, out);
-}
-
 }  // namespace
-
-TokenFile::TokenFile(MappedFile file, TokenLayout layout, std::int64_t vocab)
-    : file_(std::move(file)), layout_(std::move(layout)), vocab_(vocab) {}
-
-TokenFile::TokenFile(std::string bytes, TokenLayout layout)
-    : held_(std::move(bytes)), layout_(std::move(layout)) {}
 
 std::uint64_t TokenFile::widen(std::int64_t first, std::span<std::int32_t> out) const {
   std::uint64_t largest = 0;
@@ -61,16 +50,11 @@ bool TokenFile::read(std::int64_t first, std::span<std::int32_t> out) const {
   return widen(first, out) < vocab_ || !file_;
 }
 
-std::string TokenFile::first_outside(std::int64_t first, std::span<std::int32_t> scratch) const {
-  while (scratch.size() > 1) {  // halves the stretch that has the token
-    const std::span half = scratch.first(scratch.size() / 2);
-    const bool is_good = read(first, half);
-    if (is_good) first += std::ssize(half);
-    scratch = is_good ? scratch.first(scratch.size() - half.size()) : half;
-  }
+std::string TokenFile::first_outside(std::int64_t first, std::int32_t& token) const {
+  while (read(first, {&token, 1})) ++first;
   return fmt::format("token {} of '{}' (at byte {}) is {}", first, file_->file().path(),
                      layout_.offset + first * layout_.width,
-                     static_cast<std::int64_t>(widen(first, scratch)));
+                     static_cast<std::int64_t>(widen(first, {&token, 1})));
 }
 
 std::uint64_t TokenFile::needed_vocab(std::int64_t count) const {

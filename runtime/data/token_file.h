@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/data/token_formats.h"
+#include "runtime/data/token_layout.h"
 #include "runtime/data/watched_file.h"
 
 namespace stagecraft {
@@ -14,16 +14,18 @@ namespace stagecraft {
 // Tokens in a file, read in place, or in memory.
 class TokenFile {
  public:
-  TokenFile(MappedFile file, TokenLayout layout, std::int64_t vocab);
+  TokenFile(MappedFile file, TokenLayout layout, std::int64_t vocab)
+      : file_(std::move(file)), layout_(std::move(layout)), vocab_(vocab) {}
   // The bytes come from `append_tokens`, and have already been checked against the vocabulary.
-  TokenFile(std::string bytes, TokenLayout layout);
+  TokenFile(std::string bytes, TokenLayout layout)
+      : held_(std::move(bytes)), layout_(std::move(layout)) {}
 
   std::int64_t size() const { return (std::ssize(bytes()) - layout_.offset) / layout_.width; }
   const std::string& format() const { return layout_.format; }
   // False if a token is outside the vocabulary. Throws std::runtime_error if the file has changed.
   [[nodiscard]] bool read(std::int64_t first, std::span<std::int32_t> out) const;
-  // After `read` has returned false: describes the first bad token, and leaves it in `scratch[0]`.
-  std::string first_outside(std::int64_t first, std::span<std::int32_t> scratch) const;
+  // After `read` has returned false: describes the first bad token, and leaves it in `token`.
+  std::string first_outside(std::int64_t first, std::int32_t& token) const;
   // The vocabulary size that the first `count` tokens need, or that the file's stamp gives.
   std::uint64_t needed_vocab(std::int64_t count) const;
 

@@ -6,8 +6,6 @@
 #include <array>
 #include <stdexcept>
 
-#include "runtime/data/headerless_format.h"
-#include "runtime/data/numpy_format.h"
 #include "runtime/data/paths.h"
 #include "scheduler/files/text.h"
 
@@ -57,8 +55,11 @@ constexpr std::array kOtherFormats = {
     OtherFormat{"%PDF-", "a PDF document", "save it as plain text"},
     OtherFormat{"version https://git-lfs", "a Git LFS pointer", "fetch it with `git lfs pull`"}};
 
-[[noreturn]] void refuse_damaged(const std::string& path, const std::string& what) {
-  throw std::invalid_argument(fmt::format("'{}' {}; copy it or make it again", path, what));
+template <typename... Values>
+[[noreturn]] void refuse_damaged(const MappedFile& file, fmt::format_string<const Values&...> fault,
+                                 const Values&... values) {
+  throw std::invalid_argument(
+      fmt::format("'{}' {}; copy it or make it again", file.path(), fmt::format(fault, values...)));
 }
 
 TokenLayout llmc_layout(const MappedFile& file, const LlmcKind& kind) {
@@ -66,15 +67,12 @@ TokenLayout llmc_layout(const MappedFile& file, const LlmcKind& kind) {
   const std::int64_t count = load<std::int32_t>(file.bytes(), 8);
   const std::int64_t size = kLlmcHeaderBytes + count * kind.width;
   if (count < 0 || file.size() != size) {
-    refuse_damaged(
-        file.path(),
-        fmt::format("has {} bytes, but an llm.c file of {} tokens, as its header says, has {}",
-                    file.size(), count, size));
+    refuse_damaged(file, "has {} bytes, but an llm.c file of {} tokens, as its header says, has {}",
+                   file.size(), count, size);
   }
   if (version != kind.version) {
-    refuse_damaged(file.path(),
-                   fmt::format("is an llm.c file of version {}, but its kind is read in version {}",
-                               version, kind.version));
+    refuse_damaged(file, "is an llm.c file of version {}, but its kind is read in version {}",
+                   version, kind.version);
   }
   return {"llm.c", kLlmcHeaderBytes, kind.width, /*is_signed=*/false, llmc_stamp(file.bytes())};
 }
@@ -88,37 +86,29 @@ TokenLayout coded_type(const char* format, const MappedFile& file, std::size_t p
     case 4: return {format, 0, 4, true};
     case 5: return {format, 0, 8, true};
     case 8: return {format, 0, 2};
-    default:
-      refuse_damaged(file.path(), fmt::format("has the type {}, which is no integer's", code));
+    default: refuse_damaged(file, "has the type {}, which is no integer's", code);
   }
-}
-
-TokenLayout megatron_type(const MappedFile& index) {
-  const std::string_view bytes = index.bytes();
-  if (bytes.starts_with("TNTIDX"))
-    refuse_damaged(index.path(), "is in Megatron's old, lazy format");
-  if (!bytes.starts_with("MMIDIDX\0\0"sv) || bytes.size() < 34)
-    refuse_damaged(index.path(), "does not start as a Megatron index does");
-  if (const auto version = load<std::uint64_t>(bytes, 9); version != 1) {
-    refuse_damaged(index.path(),
-                   fmt::format("is a Megatron index of version {}, but 1 is read", version));
-  }
-  return coded_type("Megatron", index, 17);
 }
 
 // Samples run across documents, so the index gives only the type, and proof that the file is whole.
 TokenLayout megatron_layout(const MappedFile& file, const MappedFile& index) {
   constexpr std::uint64_t kSequencesChecked = 1 << 16;  // from the start, and the last too
-  const TokenLayout layout = megatron_type(index);
   const std::string_view bytes = index.bytes();
+  if (bytes.starts_with("TNTIDX")) refuse_damaged(index, "is in Megatron's old, lazy format");
+  if (!bytes.starts_with("MMIDIDX\0\0"sv) || bytes.size() < 34)
+    refuse_damaged(index, "does not start as a Megatron index does");
+  if (const auto version = load<std::uint64_t>(bytes, 9); version != 1) {
+    refuse_damaged(index, "is a Megatron index of version {}, but 1 is read", version);
+  }
+  const TokenLayout layout = coded_type("Megatron", index, 17);
   const auto sequences = load<std::uint64_t>(bytes, 18);
   const auto edges = load<std::uint64_t>(bytes, 26);
   const std::uint64_t size = 34 + 12 * sequences + 8 * edges;
   if (std::max(sequences, edges) > bytes.size() || bytes.size() != size) {
-    refuse_damaged(index.path(),
-                   fmt::format("has {} bytes, which do not fit an index of text with {} sequences "
-                               "and {} document boundaries",
-                               bytes.size(), sequences, edges));
+    refuse_damaged(index,
+                   "has {} bytes, which do not fit an index of text with {} sequences "
+                   "and {} document boundaries",
+                   bytes.size(), sequences, edges);
   }
   const auto start_of = [&](std::uint64_t sequence) {
     return load<std::uint64_t>(bytes, 34 + 4 * sequences + 8 * sequence);
@@ -130,13 +120,13 @@ TokenLayout megatron_layout(const MappedFile& file, const MappedFile& index) {
   for (std::uint64_t sequence = 0; sequence < std::min(sequences, kSequencesChecked); ++sequence) {
     const std::uint64_t due = sequence == 0 ? 0 : end_of(sequence - 1);
     if (start_of(sequence) == due) continue;
-    refuse_damaged(index.path(), fmt::format("puts sequence {} at byte {}, but it is due at {}",
-                                             sequence, start_of(sequence), due));
+    refuse_damaged(index, "puts sequence {} at byte {}, but it is due at {}", sequence,
+                   start_of(sequence), due);
   }
   const std::uint64_t end = sequences == 0 ? 0 : end_of(sequences - 1);
   if (end != file.bytes().size() || end % layout.width != 0) {
-    refuse_damaged(file.path(), fmt::format("has {} bytes, but its index '{}' counts {}",
-                                            file.size(), index.path(), end));
+    refuse_damaged(file, "has {} bytes, but its index '{}' counts {}", file.size(), index.path(),
+                   end);
   }
   return layout;
 }
@@ -162,16 +152,14 @@ bool has_llmc_shape(std::string_view bytes, bool may_be_padded) {
 TokenLayout packed_layout(const MappedFile& file) {
   constexpr std::int64_t kHeaderBytes = 24;
   if (const auto version = load<std::uint64_t>(file.bytes(), 7); version != 1) {
-    refuse_damaged(file.path(),
-                   fmt::format("is a lit-gpt file of version {}, but 1 is read", version));
+    refuse_damaged(file, "is a lit-gpt file of version {}, but 1 is read", version);
   }
   TokenLayout layout = coded_type("lit-gpt", file, 15);
   layout.offset = kHeaderBytes;
   const auto count = load<std::uint64_t>(file.bytes(), 16);
   if (count > file.bytes().size() || kHeaderBytes + count * layout.width != file.bytes().size()) {
-    refuse_damaged(file.path(),
-                   fmt::format("has {} bytes, but its lit-gpt header counts {} tokens of {} bytes",
-                               file.size(), count, layout.width));
+    refuse_damaged(file, "has {} bytes, but its lit-gpt header counts {} tokens of {} bytes",
+                   file.size(), count, layout.width);
   }
   return layout;
 }
@@ -220,15 +208,12 @@ std::string llmc_header(int width, std::int64_t count, const std::optional<Token
   std::string header;
   append_tokens(std::array{kind.magic, kind.version, static_cast<std::int32_t>(count)}, 4, header);
   if (stamp) {
-    const auto append = [&](auto value) {
-      header.append(reinterpret_cast<const char*>(&value), sizeof value);
+    const auto append = [&](auto... values) {
+      (header.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
     };
     header += kStampMark;
-    append(stamp->tokenizer.vocabulary);
-    append(stamp->tokenizer.all);
-    append(stamp->tokenizer.size);
-    append(stamp->shard);
-    append(std::int32_t{stamp->is_last ? 1 : 0});
+    append(stamp->tokenizer.vocabulary, stamp->tokenizer.all, stamp->tokenizer.size, stamp->shard,
+           std::int32_t{stamp->is_last ? 1 : 0});
   }
   header.resize(kLlmcHeaderBytes);
   return header;
@@ -245,11 +230,8 @@ std::optional<TokenStamp> llmc_stamp(std::string_view bytes) {
 }
 
 void append_tokens(std::span<const std::int32_t> ids, int width, std::string& bytes) {
-  std::size_t place = bytes.size();
-  bytes.resize(place + ids.size() * width);
-  for (const std::int32_t id : ids) {
-    for (int byte = 0; byte < width; ++byte) bytes[place++] = static_cast<char>(id >> 8 * byte);
-  }
+  // The host is little-endian, as `load` assumes too, so the low bytes come first.
+  for (const std::int32_t& id : ids) bytes.append(reinterpret_cast<const char*>(&id), width);
 }
 
 }  // namespace stagecraft

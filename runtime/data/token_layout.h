@@ -1,13 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "model/files/mapped_file.h"
 #include "model/tokenizer/tokenizer.h"
 
+// Where a file keeps its tokens, and the readers that token_layout() chooses among.
 namespace stagecraft {
 
 // What `tokenize` records in the part of an llm.c header that other tools leave zero.
@@ -27,12 +29,18 @@ struct TokenLayout {
   std::string notice;  // what the user should know of the file, or empty
 };
 
-// Gives zero for a place past the end.
-template <typename T>
-T load(std::string_view bytes, std::size_t place) {
-  T value = 0;
-  if (bytes.size() >= place + sizeof value) std::memcpy(&value, bytes.data() + place, sizeof value);
-  return value;
-}
+inline constexpr std::string_view kNumpyMagic = "\x93NUMPY";
+
+// Returns the layout of a file from `numpy.save`. The rows of a matrix follow one another. Throws
+// std::invalid_argument unless it is one whole array of integers.
+TokenLayout numpy_layout(const MappedFile& file);
+
+inline constexpr std::array<std::string_view, 4> kTokenTypes = {"uint16", "uint32", "int32",
+                                                                "int64"};
+
+// Returns the layout of a file that has no known header and no index, or nothing if the file is
+// text. `token_type` is one of kTokenTypes. If it is empty, a .bin file is taken as 16-bit tokens
+// unless its contents or a metadata file beside it suggest otherwise. Throws std::invalid_argument.
+std::optional<TokenLayout> headerless_layout(const MappedFile& file, std::string_view token_type);
 
 }  // namespace stagecraft

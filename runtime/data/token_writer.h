@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "model/tokenizer/tokenizer.h"
+#include "runtime/output/output_file.h"
 
 namespace stagecraft {
 
@@ -29,13 +28,9 @@ class TokenWriter {
   // Returns the files' names.
   std::vector<std::string> finish();
 
-  std::string shard_name(std::size_t index) const;
-
  private:
   void open_shard();
   void close_shard(bool is_last);
-  void put(const std::string& bytes);
-  void check(bool succeeded) const;
 
   std::string path_;
   int width_;
@@ -44,7 +39,7 @@ class TokenWriter {
   std::optional<TokenizerDigest> tokenizer_;
   std::vector<std::string> drafts_;  // one for each shard so far
   std::int64_t in_shard_ = 0;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::optional<OutputFile> file_;
 };
 
 }  // namespace stagecraft

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "runtime/data/paths.h"
+#include "runtime/data/shards.h"
 #include "runtime/data/token_formats.h"
 #include "runtime/data/token_writer.h"
 #include "runtime/output/destination.h"
@@ -19,28 +20,25 @@ using Paths = std::vector<std::string>;
 
 // Returns nothing if a file is a pipe. A missing file is reported here, before hours of work.
 std::optional<std::int64_t> total_size(const Paths& paths) {
-  std::int64_t total = 0;
-  bool known = true;
+  std::optional<std::int64_t> total = 0;
   for (const std::string& path : paths) {
     std::error_code ignored;
-    if (path == "-" || fs::is_other(path, ignored)) {
-      known = false;
-    } else {
-      total += MappedFile(path).size();
-    }
+    const bool is_pipe = path == "-" || fs::is_other(path, ignored);
+    const std::int64_t size = is_pipe ? 0 : MappedFile(path).size();
+    total = total && !is_pipe ? std::optional(*total + size) : std::nullopt;
   }
-  return known ? std::optional(total) : std::nullopt;
+  return total;
 }
 
-// The existing files that have the name of one of the writer's shards.
-std::vector<Output> shards_in_the_way(const TokenWriter& writer) {
+// The existing files that have the name of a shard of `out`.
+std::vector<Output> shards_in_the_way(const std::string& out) {
   std::vector<Output> shards;
   std::error_code ignored;
   for (const fs::path& file :
-       fs::directory_iterator(fs::absolute(writer.shard_name(0)).parent_path(), ignored)) {
+       fs::directory_iterator(fs::absolute(shard_path(out, 0)).parent_path(), ignored)) {
     const std::string stem = file.stem();
     const std::string shard =
-        writer.shard_name(std::strtoull(stem.c_str() + (stem.rfind('_') + 1), nullptr, 10));
+        shard_path(out, std::strtoull(stem.c_str() + (stem.rfind('_') + 1), nullptr, 10));
     if (fs::path(shard).filename() == file.filename())
       shards.push_back({"a shard of --out", shard, FileKind::tokens});
   }
@@ -60,15 +58,15 @@ std::string checked_output(const std::string& out) {
 }
 
 // Names the files that an earlier run with the same --out has left beside the new ones.
-void note_leftovers(const TokenWriter& writer, const std::string& out, Tokenized& result) {
+void note_leftovers(const std::string& out, Tokenized& result) {
   const std::string& first = result.files[0];
-  const std::string next = writer.shard_name(result.files.size());
-  if (first == writer.shard_name(0) && fs::exists(next)) {
+  const std::string next = shard_path(out, result.files.size());
+  if (first == shard_path(out, 0) && fs::exists(next)) {
     result.notices.push_back(fmt::format(
         "'{}' is from an earlier run, and `train` refuses it; move it and any later shards away",
         next));
   }
-  const std::string other = first == out ? writer.shard_name(0) : out;
+  const std::string other = first == out ? shard_path(out, 0) : out;
   if (fs::exists(other)) {
     result.notices.push_back(
         fmt::format("'{}' is left as it was, and the new tokens are in '{}'", other, first));
@@ -85,7 +83,7 @@ Tokenized tokenize_files(const TokenizeRequest& request, const TokenizeProgress&
   TokenWriter writer(out, encoder.vocab(), request.shard_tokens.value_or(0), encoder.digest());
   // No text has twice as many tokens as bytes, so a smaller text fits one file.
   if (request.shard_tokens || !total || *total > kMostLlmcTokens / 2)
-    check_outputs(shards_in_the_way(writer), request.inputs);
+    check_outputs(shards_in_the_way(out), request.inputs);
 
   Tokenized result{.token_bytes = writer.width(), .vocab = encoder.vocab()};
   progress(0, total);
@@ -102,7 +100,7 @@ Tokenized tokenize_files(const TokenizeRequest& request, const TokenizeProgress&
   result.files = writer.finish();
   result.documents = summary.documents;
   result.notices = summary.notices;
-  note_leftovers(writer, out, result);
+  note_leftovers(out, result);
   return result;
 }
 

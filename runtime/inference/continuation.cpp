@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "model/files/generation_config.h"
+#include "model/files/hugging_face.h"
 #include "model/files/safetensors.h"
 
 namespace stagecraft {

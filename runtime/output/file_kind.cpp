@@ -1,6 +1,5 @@
 #include "runtime/output/file_kind.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -18,12 +17,28 @@ namespace {
 constexpr std::size_t kStartBytes = 4096;
 constexpr std::string_view kDigits = "0123456789";
 
-// A JSON file may have been indented anew since it was written.
-bool starts_as_json(std::string_view start, std::string_view expected) {
-  std::string text(start);
-  std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; });
-  return text.starts_with(expected);
-}
+struct KindOfFile {
+  std::string_view name;
+  std::string_view start;  // the text that every such file starts with, if there is one
+};
+
+// Indexed by FileKind.
+constexpr auto kKinds = std::to_array<KindOfFile>(
+    {{"a schedule table"},
+     {"a picture that stagecraft drew", "<svg xmlns='http://www.w3.org/2000/svg' width='"},
+     {"the figures of `stagecraft compare`", "schedule,label,ranks,replicas,"},
+     {"the figures of `stagecraft curve`", "strategy,microbatch_size,"},
+     {"the results of `stagecraft bench`", R"({"cases":[)"},
+     {"a profile", R"({"format":"stagecraft-profile")"},
+     {"the planner's MILP", "* stagecraft planning model"},
+     {"a run's metrics", R"({"step":)"},
+     {"a run's trace", R"({"displayTimeUnit":"ms","traceEvents":)"},
+     {"the logits of `stagecraft generate`"},
+     {"an llm.c token file"},
+     {"a run's folder"},
+     {"an export"},
+     {"a cache of plans"}});
+static_assert(kKinds.size() == static_cast<std::size_t>(FileKind::plan_cache) + 1);
 
 // A rank's first cell is a forward pass, or what PyTorch puts before one.
 bool starts_as_table(std::string_view start) {
@@ -41,19 +56,6 @@ bool starts_as_table(std::string_view start) {
   if (first == 0 || first == std::string_view::npos) return false;
   const std::string_view op = cell.substr(first, cell.find_last_not_of(kDigits) + 1 - first);
   return op == "F" || op == "RECV_F" || op == "UNSHARD";
-}
-
-// A user's own drawing is an SVG file too, so this looks for the exact start that we write.
-bool starts_as_picture(std::string_view start) {
-  return start.starts_with("<svg xmlns='http://www.w3.org/2000/svg' width='") &&
-         start.find("font-size='12' fill='#222'>") != std::string_view::npos;
-}
-
-bool starts_as_tokens(std::string_view start) {
-  constexpr std::size_t kMagicBytes = 4;
-  return std::ranges::any_of(std::array{2, 4}, [&](int width) {
-    return start.starts_with(llmc_header(width, 0).substr(0, kMagicBytes));
-  });
 }
 
 bool is_stream(const std::string& path) {
@@ -81,49 +83,29 @@ FileKind kind_of_output(const std::string& flag, const std::string& path,
 
 bool names_picture(const std::string& path) { return lower_case(path).ends_with(".svg"); }
 
-std::string_view name_of(FileKind kind) {
-  switch (kind) {
-    case FileKind::table: return "a schedule table";
-    case FileKind::picture: return "a picture that stagecraft drew";
-    case FileKind::comparison: return "the figures of `stagecraft compare`";
-    case FileKind::curve: return "the figures of `stagecraft curve`";
-    case FileKind::bench: return "the results of `stagecraft bench`";
-    case FileKind::profile: return "a profile";
-    case FileKind::milp: return "the planner's MILP";
-    case FileKind::metrics: return "a run's metrics";
-    case FileKind::trace: return "a run's trace";
-    case FileKind::logits: return "the logits of `stagecraft generate`";
-    case FileKind::tokens: return "an llm.c token file";
-    case FileKind::run: return "a run's folder";
-    case FileKind::exported_model: return "an export";
-    case FileKind::plan_cache: return "a cache of plans";
-  }
-  return "";
-}
+std::string_view name_of(FileKind kind) { return kKinds.at(static_cast<int>(kind)).name; }
 
 bool is_of_kind(const std::string& path, FileKind kind) {
   const MappedFile file(path);
-  const std::string_view start = file.bytes().substr(0, kStartBytes);
+  std::string start(file.bytes().substr(0, kStartBytes));
+  const std::string_view expected = kKinds.at(static_cast<int>(kind)).start;
+  // A JSON file may have been indented anew since it was written.
+  if (expected.starts_with('{'))
+    std::erase_if(start, [](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; });
+  if (!start.starts_with(expected)) return false;
   switch (kind) {
     case FileKind::table: return starts_as_table(start);
-    case FileKind::picture: return starts_as_picture(start);
-    case FileKind::comparison: return start.starts_with("schedule,label,ranks,replicas,");
-    case FileKind::curve: return start.starts_with("strategy,microbatch_size,");
+    case FileKind::picture:  // a user's own drawing is an SVG file too
+      return start.find("font-size='12' fill='#222'>") != std::string::npos;
     case FileKind::bench:  // its keys are sorted, so the format's name comes late
-      return starts_as_json(start, R"({"cases":[)") &&
-             file.bytes().find(R"("stagecraft-bench")") != std::string_view::npos;
-    case FileKind::profile: return starts_as_json(start, R"({"format":"stagecraft-profile")");
-    case FileKind::milp: return start.starts_with("* stagecraft planning model");
-    case FileKind::metrics: return starts_as_json(start, R"({"step":)");
-    case FileKind::trace: return starts_as_json(start, R"({"displayTimeUnit":"ms","traceEvents":)");
+      return file.bytes().find(R"("stagecraft-bench")") != std::string_view::npos;
     case FileKind::logits:  // after the eight bytes that give the header's length
       return start.find(R"({"__metadata__":{"format":"pt"},"logits":{)") == 8;
-    case FileKind::tokens: return starts_as_tokens(start);
-    case FileKind::run:
-    case FileKind::exported_model:
-    case FileKind::plan_cache: return false;
+    case FileKind::tokens:  // by the magic number of either width
+      return start.starts_with(llmc_header(2, 0).substr(0, 4)) ||
+             start.starts_with(llmc_header(4, 0).substr(0, 4));
+    default: return !is_folder(kind);
   }
-  return false;
 }
 
 }  // namespace stagecraft

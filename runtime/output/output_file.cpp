@@ -12,23 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::error_code last_error() { return {errno, std::generic_category()}; }
-
-// A hidden file that the destructor removes, unless it has been renamed.
-class Draft {
- public:
-  explicit Draft(const fs::path& folder)
-      : path_(folder / fmt::format(".stagecraft-output-{:08x}", std::random_device()())) {}
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() { std::remove(path_.c_str()); }
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
-
 void copy_permissions(const fs::path& from, const fs::path& to) {
   std::error_code ignored;  // some file systems have no permissions
   if (exists(from)) permissions(to, status(from).permissions(), ignored);
@@ -47,12 +30,15 @@ void write_output(const std::string& path, std::string_view contents) {
   try {
     const Destination destination(path);
     if (destination.is_stream()) return OutputFile(destination, path).write(contents);
-    const Draft draft(destination.path.parent_path());
-    OutputFile file(Destination(draft.path()), path);
-    copy_permissions(destination.path, draft.path());  // before it holds anything private
+    const fs::path draft = destination.path.parent_path() /
+                           fmt::format(".stagecraft-output-{:08x}", std::random_device()());
+    // Removes the draft, unless it has been renamed.
+    const std::unique_ptr<const char, int (*)(const char*)> remover(draft.c_str(), unlink);
+    OutputFile file(Destination{draft}, path);
+    copy_permissions(destination.path, draft);  // before it holds anything private
     file.write(contents);
     file.sync();
-    replace_output(path, draft.path());
+    replace_output(path, draft);
   } catch (const fs::filesystem_error& error) {
     fail_to_write(path, error.code());
   }
@@ -69,22 +55,23 @@ void replace_output(const std::string& path, const fs::path& draft) {
 }
 
 // A descriptor is shared and not opened anew, so that what the command prints there stays in order.
-OutputFile::OutputFile(const Destination& destination, std::string name)
+OutputFile::OutputFile(const Destination& destination, std::string name, const char* mode)
     : name_(std::move(name)),
       file_(destination.descriptor ? fdopen(dup(*destination.descriptor), "w")
-                                   : std::fopen(destination.path.c_str(), "ae")) {
-  if (!file_) fail_to_write(name_, last_error());
+                                   : std::fopen(destination.path.c_str(), mode),
+            std::fclose) {
+  check(file_ != nullptr);
 }
 
 void OutputFile::write(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), file_.get()) != text.size() ||
-      std::fflush(file_.get()) != 0) {
-    fail_to_write(name_, last_error());
-  }
+  check(std::fwrite(text.data(), 1, text.size(), file_.get()) == text.size());
+  check(std::fflush(file_.get()) == 0);
 }
 
-void OutputFile::sync() {
-  if (fsync(fileno(file_.get())) != 0) fail_to_write(name_, last_error());
+void OutputFile::sync() { check(fsync(fileno(file_.get())) == 0); }
+
+void OutputFile::check(bool succeeded) const {
+  if (!succeeded) fail_to_write(name_, {errno, std::generic_category()});
 }
 
 }  // namespace stagecraft

@@ -18,24 +18,24 @@ void write_output(const std::string& path, std::string_view contents);
 // must be on that file's file system.
 void replace_output(const std::string& path, const std::filesystem::path& draft);
 
-// A file or a stream that is open for appending.
+// A file or a stream that is open for writing.
 class OutputFile {
  public:
-  // `name` is how error messages refer to the file.
-  OutputFile(const Destination& destination, std::string name);
+  // `name` is how error messages refer to the file. `mode` is that of fopen, and by default
+  // appends.
+  OutputFile(const Destination& destination, std::string name, const char* mode = "ae");
 
-  // Appends, and flushes.
+  // Writes, and flushes.
   void write(std::string_view text);
+  void rewind() { check(std::fseek(file_.get(), 0, SEEK_SET) == 0); }
   // Returns once what was written is on the disk.
   void sync();
 
  private:
-  struct Closer {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
+  void check(bool succeeded) const;
 
   std::string name_;
-  std::unique_ptr<std::FILE, Closer> file_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
 // The error for any output that could not be written.

@@ -45,7 +45,7 @@ std::vector<std::string> files_read_in(const fs::path& folder) {
   std::error_code ignored;
   if (!exists(folder / kFolderConfigName, ignored)) return files;
   for (const char* name : {kFolderConfigName, kFolderWeightsName, kFolderIndexName,
-                           "generation_config.json", "tokenizer.json", "tokenizer_config.json"}) {
+                           kGenerationConfigName, "tokenizer.json", "tokenizer_config.json"}) {
     files.push_back(folder / name);
   }
   for (const fs::path& entry : fs::directory_iterator(folder, ignored)) {
@@ -69,10 +69,9 @@ std::vector<std::string> files_of(const Input& input) {
   return files;
 }
 
+// Whether the name is "step-" and eight digits or more.
 bool is_step_name(const std::string& name) {
-  constexpr std::string_view kPrefix = "step-";
-  return name.starts_with(kPrefix) && name.size() >= kPrefix.size() + 8 &&
-         name.find_first_not_of("0123456789", kPrefix.size()) == std::string::npos;
+  return name.size() >= 13 && fnmatch("step-+([0-9])", name.c_str(), FNM_EXTMATCH) == 0;
 }
 
 class Rules {
@@ -84,8 +83,7 @@ class Rules {
         read_.emplace(identity_of(path), &input);
         if (input.flag == "--config") continue;  // an export never writes a file of flags
         read_in_.emplace(identity_of(path.parent_path()), &input);
-        read_in_.emplace(identity_of(input.path),
-                         &input);  // the input's files may be links to elsewhere
+        read_in_.emplace(identity_of(input.path), &input);  // its files may be links to elsewhere
       }
     }
     for (const Output& output : outputs) {

@@ -34,6 +34,7 @@ struct Cell {
   bool is_op() const { return verb <= Verb::Reload; }  // whether it becomes an Op of the Table
   bool transfers() const { return verb >= Verb::SendF && verb <= Verb::RecvB; }
   bool has_microbatch() const { return is_op() || transfers(); }
+  auto operator<=>(const Cell&) const = default;
 };
 
 std::string to_string(const Cell& cell);

@@ -17,6 +17,10 @@ namespace {
 
 constexpr std::size_t kMaxFileBytes = std::size_t{256} << 20U;
 
+std::string subject(const std::string& path) {
+  return path.empty() ? "the file" : "'" + path + "'";
+}
+
 }  // namespace
 
 TextEncoding encoding_of(std::string_view start) {
@@ -37,20 +41,22 @@ bool looks_binary(std::string_view start) {
   return std::ranges::count(start, '\0') > 1 + std::ssize(start) / 100;
 }
 
-TextDecoder::TextDecoder(const std::string& path, InvalidBytes invalid)
-    : subject_(path.empty() ? "the file" : fmt::format("'{}'", path)),
+std::string not_text(const std::string& path) {
+  return subject(path) +
+         " is binary, or UTF-16 with no byte-order mark, but must be text; check the path, or save "
+         "it as UTF-8";
+}
+
+TextDecoder::TextDecoder(std::string path, InvalidBytes invalid)
+    : path_(std::move(path)),
       invalid_(invalid),
       from_(nullptr, ucnv_close),
       to_(nullptr, ucnv_close) {}
 
 void TextDecoder::start(std::string_view first_block) {
   encoding_ = encoding_of(first_block);
-  if (encoding_.is_utf8() && looks_binary(first_block)) {
-    throw std::invalid_argument(
-        fmt::format("{} is binary, or UTF-16 with no byte-order mark, but must be text; check the "
-                    "path, or save it as UTF-8",
-                    subject_));
-  }
+  if (encoding_.is_utf8() && looks_binary(first_block))
+    throw std::invalid_argument(not_text(path_));
   UErrorCode status = U_ZERO_ERROR;
   from_.reset(ucnv_open(encoding_.name.c_str(), &status));
   to_.reset(ucnv_open("UTF-8", &status));
@@ -95,7 +101,7 @@ void TextDecoder::refuse() const {
   ucnv_getInvalidChars(from_.get(), invalid.data(), &length, &status);
   const int unit = ucnv_getMinCharSize(from_.get());  // ICU may have read part of the next unit
   throw std::invalid_argument(fmt::format(
-      "{} is not valid {}: line {} has 0x{:02x} at byte {} of the file; {}", subject_,
+      "{} is not valid {}: line {} has 0x{:02x} at byte {} of the file; {}", subject(path_),
       encoding_.name, line_, static_cast<unsigned char>(invalid[0]),
       (bytes_read_ - length) / unit * unit,
       encoding_.is_utf8() ? "convert it from its encoding, as with `iconv -f WINDOWS-1252 -t UTF-8`"

@@ -25,6 +25,9 @@ TextEncoding encoding_of(std::string_view start);
 // Whether a file's first bytes have more zeros than UTF-8 text would.
 bool looks_binary(std::string_view start);
 
+// The message with which every reader refuses such a file. `path` may be empty.
+std::string not_text(const std::string& path);
+
 // What a decoder does with bytes that are not valid in the file's encoding. Replacing them with
 // U+FFFD suits formats in which only ASCII has a meaning, so that a table's title cannot matter.
 enum class InvalidBytes : std::uint8_t { refuse, replace };
@@ -33,7 +36,7 @@ enum class InvalidBytes : std::uint8_t { refuse, replace };
 class TextDecoder {
  public:
   // `path` is only for messages, and may be empty.
-  explicit TextDecoder(const std::string& path, InvalidBytes invalid = InvalidBytes::refuse);
+  explicit TextDecoder(std::string path, InvalidBytes invalid = InvalidBytes::refuse);
 
   // Appends whole characters to `text`. The first block has at least four bytes, or is the whole
   // file. No block is larger than 1 GiB.
@@ -45,7 +48,7 @@ class TextDecoder {
   void start(std::string_view first_block);
   [[noreturn]] void refuse() const;
 
-  std::string subject_;  // how messages name the file
+  std::string path_;
   InvalidBytes invalid_;
   TextEncoding encoding_;
   Converter from_;

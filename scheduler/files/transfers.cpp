@@ -4,13 +4,11 @@
 
 #include <map>
 #include <stdexcept>
-#include <tuple>
 
 namespace stagecraft {
 namespace {
 
 using Verb = Cell::Verb;
-using Key = std::tuple<int, int, Verb>;  // stage, microbatch, verb
 
 [[noreturn]] void refuse(const Entry& entry, const std::string& fault) {
   throw std::invalid_argument(
@@ -18,30 +16,25 @@ using Key = std::tuple<int, int, Verb>;  // stage, microbatch, verb
                   entry.name(), fault));
 }
 
-std::string name_of(const Key& key) {
-  return to_string(Cell{std::get<0>(key), std::get<1>(key), std::get<2>(key)});
-}
-
-template <typename IsElsewhere>
-void check_row(const std::vector<Entry>& row, IsElsewhere is_elsewhere) {
-  std::map<Key, const Entry*> received;  // receives that no op has used yet
-  std::map<Key, const Entry*> unsent;    // sends that are still due, each with its producing op
+void check_row(const std::vector<Entry>& row, const auto& is_elsewhere) {
+  std::map<Cell, const Entry*> received;  // receives that no op has used yet
+  std::map<Cell, const Entry*> unsent;    // sends that are still due, each with its producing op
   for (const Entry& entry : row) {
     const auto [stage, microbatch, verb] = entry.cell;
     if (verb == Verb::RecvF || verb == Verb::RecvB) {
-      if (!received.emplace(Key{stage, microbatch, verb}, &entry).second) {
+      if (!received.emplace(entry.cell, &entry).second) {
         refuse(entry, "repeats a receive");
       }
     } else if (verb == Verb::SendF || verb == Verb::SendB) {
-      if (unsent.erase({stage, microbatch, verb}) == 0) {
+      if (unsent.erase(entry.cell) == 0) {
         refuse(entry, "follows no op whose result has yet to leave this rank");
       }
     } else if (entry.cell.computes() && verb != Verb::W) {
       const bool forward = verb == Verb::F;
       const int step = forward ? 1 : -1;
-      const Key receive = {stage, microbatch, forward ? Verb::RecvF : Verb::RecvB};
+      const Cell receive = {stage, microbatch, forward ? Verb::RecvF : Verb::RecvB};
       if (is_elsewhere(stage - step, microbatch) && received.erase(receive) == 0) {
-        refuse(entry, fmt::format("has no {} before it", name_of(receive)));
+        refuse(entry, fmt::format("has no {} before it", to_string(receive)));
       }
       if (is_elsewhere(stage + step, microbatch)) {
         unsent[{stage, microbatch, forward ? Verb::SendF : Verb::SendB}] = &entry;
@@ -51,7 +44,7 @@ void check_row(const std::vector<Entry>& row, IsElsewhere is_elsewhere) {
   if (!received.empty()) refuse(*received.begin()->second, "brings nothing that a later op needs");
   if (!unsent.empty()) {
     const auto& [send, maker] = *unsent.begin();
-    refuse(*maker, fmt::format("has no {} after it", name_of(send)));
+    refuse(*maker, fmt::format("has no {} after it", to_string(send)));
   }
 }
 
@@ -59,15 +52,14 @@ void check_row(const std::vector<Entry>& row, IsElsewhere is_elsewhere) {
 
 void check_transfers(const Table& table, const std::vector<std::vector<Entry>>& rows) {
   std::vector<int> holders(static_cast<std::size_t>(table.stages) * table.microbatches);
-  const auto holder = [&](int stage, int microbatch) -> int& {
-    return holders[stage * table.microbatches + microbatch];
-  };
   for (int rank = 0; rank < table.ranks(); ++rank) {
-    for (const Op& op : table.rows[rank]) holder(op.stage, op.microbatch) = rank;
+    for (const Op& op : table.rows[rank])
+      holders[op.stage * table.microbatches + op.microbatch] = rank;
   }
   for (int rank = 0; rank < table.ranks(); ++rank) {
     check_row(rows[rank], [&](int stage, int microbatch) {
-      return stage >= 0 && stage < table.stages && holder(stage, microbatch) != rank;
+      return stage >= 0 && stage < table.stages &&
+             holders[stage * table.microbatches + microbatch] != rank;
     });
   }
 }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <functional>
 #include <vector>
 
 #include "scheduler/dataflow.h"
@@ -78,25 +77,21 @@ std::vector<Cell> with_stage_cells(const std::vector<Cell>& row, std::vector<int
   return result;
 }
 
-template <typename Row, typename Spell>
-void append_row(std::string& text, const Row& row, Spell spell) {
-  for (const auto& cell : row) (text += to_string(spell(cell))) += ',';
-  text.back() = '\n';
-}
-
 }  // namespace
 
 std::string format_table(const Table& table, TableFormat format) {
+  const bool communicates = format == TableFormat::ComputeComms;
+  const Rows rows = communicates ? with_communication(table) : Rows();
+  std::vector<int> ops_left(table.stages);  // all zero between rows
   std::string text;
-  if (format == TableFormat::ComputeComms) {
-    std::vector<int> ops_left(table.stages);  // all zero between rows
-    for (const std::vector<Cell>& row : with_communication(table)) {
-      append_row(text, with_stage_cells(row, ops_left), std::identity{});
+  const auto append = [&](const Cell& cell) { (text += to_string(cell)) += ','; };
+  for (int rank = 0; rank < table.ranks(); ++rank) {
+    if (communicates) {
+      std::ranges::for_each(with_stage_cells(rows[rank], ops_left), append);
+    } else {
+      for (const Op& op : table.rows[rank]) append(cell_of(op, format));
     }
-    return text;
-  }
-  for (const std::vector<Op>& row : table.rows) {
-    append_row(text, row, [&](const Op& op) { return cell_of(op, format); });
+    text.back() = '\n';
   }
   return text;
 }

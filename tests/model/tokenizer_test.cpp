@@ -1,10 +1,10 @@
 #include "model/tokenizer/tokenizer.h"
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <random>
 
-#include "model/files/text_file.h"
 #include "model/tokenizer/splitter.h"
 #include "tests/support/refusal.h"
 #include "tests/support/small_tokenizer.h"
@@ -107,7 +107,8 @@ TEST_F(Tokens, TheTemplateStandsAroundTheText) {
 
 TEST_F(Tokens, DecodingGivesTheTextBack) {
   std::string text = "aa<|endoftext|> 日本語 🙂";
-  for (char32_t character = 0; character < 0x900; ++character) append_utf8(character, text);
+  for (int character = 0; character < 0x900; ++character)
+    text += Json::parse(fmt::format(R"("\u{:04x}")", character)).get<std::string>();
   const Tokenizer tokenizer = with();
   EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text);
   EXPECT_EQ(tokenizer.decode(Tokenizer::Ids{260, 5000, -1, 0xe6}), " aa\xe6");

@@ -91,6 +91,18 @@ TEST_F(TextData, TheFirstBadRecordIsNamed) {
   EXPECT_THAT(reading("{\"text\":\"caf\xe9\"}"), refuses("line 101", "0xe9"));
 }
 
+TEST_F(TextData, AFaultInOneFileIsNamedBeforeAnyInTheNext) {
+  const std::string record = folder.write("a.jsonl", "{}");
+  const std::string large = folder.write("b.txt", "aa");
+  const std::string invalid = folder.write("c.txt", "caf\xe9 noir");
+  for (const int threads : {1, 4}) {
+    options.threads = threads;
+    EXPECT_THAT([&] { ids_of({record, invalid}); }, refuses("a.jsonl", "no field"));
+    EXPECT_THAT([&] { ids_of({large, record, invalid}, 256); }, refuses("token 256"));
+    EXPECT_THAT([&] { ids_of({large, invalid, record}); }, refuses("c.txt", "0xe9"));
+  }
+}
+
 TEST_F(TextData, ASeparatorFollowsEveryDocumentOrNone) {
   const std::vector<std::string> paths = {folder.write("a.txt", "a"),
                                           folder.write("b.jsonl", R"({"text":"b"})")};

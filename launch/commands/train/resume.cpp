@@ -14,12 +14,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-Words words_of(const Flags::Flag& flag) {
-  if (const auto* list = std::get_if<Words*>(&flag.target)) return **list;
-  const std::string value = current_value(flag);
-  return value.empty() ? Words{} : Words{value};
-}
-
 void set_flags(const TrainOptions& options, const FlagWords& values, const SavedRun& saved) {
   for (const auto& [name, words] : values) {
     if (words.empty()) continue;
