@@ -33,14 +33,13 @@ void refuse_model_folder(const fs::path& folder) {
   }
 }
 
-// The newest two steps whose manifests and assets are whole, padded with zeros. RunFolder::resume
-// reports the damaged ones later.
+// The newest two steps whose manifests and assets are whole. RunFolder::resume reports
+// the damaged ones later.
 std::vector<std::int64_t> readable_steps(const fs::path& folder) {
-  std::error_code ignored;
+  if (std::error_code ignored; !is_directory(folder, ignored)) return {};
   std::vector<std::int64_t> steps;
   std::string damage;
-  for (const std::int64_t step :
-       is_directory(folder, ignored) ? saved_steps(folder) : std::vector<std::int64_t>{}) {
+  for (const std::int64_t step : saved_steps(folder)) {
     try {
       Checkpoint(step_folder(folder, step)).verify_assets();
       steps.push_back(step);
@@ -52,24 +51,23 @@ std::vector<std::int64_t> readable_steps(const fs::path& folder) {
   if (steps.empty() && !damage.empty())
     throw std::invalid_argument(no_whole_checkpoint(folder, damage));
   if (steps.empty()) refuse_model_folder(folder);
-  steps.resize(2);
   return steps;
 }
 
 // Returns 1 for a flag that has no count.
-std::int64_t count_in(const FlagWords& flags, const std::string& name) {
-  const auto found = flags.find(name);
+std::int64_t count_of(const SavedRun& run, const std::string& flag) {
+  const std::string word = run.word(flag);
   std::int64_t count = 1;
-  if (found != flags.end() && !found->second.empty()) {
-    const std::string& word = found->second[0];
-    std::from_chars(word.data(), word.data() + word.size(), count);
-  }
+  std::from_chars(word.data(), word.data() + word.size(), count);
   return std::clamp<std::int64_t>(count, 1, 1 << 24);
 }
 
 // Fills in the flags of a checkpoint of version 0.1.0, which stored none. Its batch follows from
 // the progress since the checkpoint before, or since the start.
-void describe_released(SavedRun& run, const Progress& before) {
+void describe_released(SavedRun& run, const std::vector<std::int64_t>& newest) {
+  Progress before;
+  if (newest.size() > 1)
+    before = Checkpoint(step_folder(run.folder, newest[1])).manifest().progress;
   const Progress& progress = run.manifest.progress;
   const std::int64_t steps = std::max<std::int64_t>(progress.step - before.step, 1);
   run.batch.samples = (progress.samples - before.samples + steps / 2) / steps;
@@ -120,7 +118,7 @@ std::optional<SavedRun> find_saved_run(ProcessGroup& group, const fs::path& fold
     if (group.rank() == 0) steps = readable_steps(folder);
   });
   steps = gather_lists(group, steps)[0];
-  if (steps[0] == 0) return std::nullopt;
+  if (steps.empty()) return std::nullopt;
 
   SavedRun run{.folder = folder, .checkpoint = step_folder(folder, steps[0])};
   group.agree([&] {
@@ -128,13 +126,10 @@ std::optional<SavedRun> find_saved_run(ProcessGroup& group, const fs::path& fold
     run.manifest = Checkpoint(run.checkpoint).manifest();
     follow_moved_files(run.manifest.run, folder);
     if (run.has_all_flags()) {
-      const FlagWords& flags = run.manifest.run.flags;
-      run.batch = {count_in(flags, "--global-batch"), count_in(flags, "--microbatch-size"),
-                   static_cast<int>(count_in(flags, "--replicas"))};
+      run.batch = {count_of(run, "--global-batch"), count_of(run, "--microbatch-size"),
+                   static_cast<int>(count_of(run, "--replicas"))};
     } else {
-      describe_released(run, steps[1] == 0
-                                 ? Progress{}
-                                 : Checkpoint(step_folder(folder, steps[1])).manifest().progress);
+      describe_released(run, steps);
     }
   });
   return run;

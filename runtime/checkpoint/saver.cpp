@@ -60,7 +60,7 @@ void Saver::advance() {
     for (const std::string& part : parts)
       manifest_.files.push_back(parse_manifest(part, draft_).files.at(0));
     for (const auto& [name, contents] : assets_) {
-      write_durably(draft_ / name, std::array<std::string_view, 1>{contents});
+      write_durably(draft_ / name, {contents});
       manifest_.assets[name] = checksum_of(contents);
     }
     folder_.commit(draft_, manifest_, retention_);

@@ -62,19 +62,15 @@ void listen_for_interrupts() {
     handle(SIGHUP, [](int /*signal*/) { signalled = "SIGHUP came"; });
 }
 
-const char* StopRequest::own_reason(int rank, double needed) const {
-  if (const char* reason = signalled) return reason;
-  if (rank != 0) return "";
-  std::error_code ignored;
-  if (exists(file_, ignored)) return "the stop file appeared";
-  const std::chrono::duration<double> elapsed = Clock::now() - kProcessStart;
-  return time_limit_ && elapsed.count() + needed > *time_limit_ ? "the time limit is near" : "";
-}
-
 std::optional<std::string> StopRequest::poll(ProcessGroup& group, double needed) {
-  const std::string_view reason = own_reason(group.rank(), needed);
-  if (!group.any(!reason.empty())) return std::nullopt;
-  return std::ranges::max(group.all_gather(std::string(reason)));
+  const char* reason = signalled;
+  if (reason == nullptr && group.rank() == 0) {
+    const std::chrono::duration<double> elapsed = Clock::now() - kProcessStart;
+    if (time_limit_ && elapsed.count() + needed > *time_limit_) reason = "the time limit is near";
+    if (std::error_code ignored; exists(file_, ignored)) reason = "the stop file appeared";
+  }
+  if (!group.any(reason != nullptr)) return std::nullopt;
+  return std::ranges::max(group.all_gather(reason != nullptr ? reason : ""));
 }
 
 bool StopRequest::clear(ProcessGroup& group) const {

@@ -26,11 +26,15 @@ struct ProfileFile {
 // Measure::no, an estimate; times that are already known; a roofline of hardware; or a profile.
 using CostSource = std::variant<Measure, Timings, Hardware, ProfileFile>;
 
+struct Survey {
+  Timings timings;
+  std::int64_t workspace_bytes = 0;        // the most that any rank's kernels take on its device
+  std::optional<std::int64_t> free_bytes;  // what each rank's device has to give, if that is known
+};
+
 // What a run is planned for. All ranks of `group()` make the same calls, which throw AgreedFailure.
 class Machine {
  public:
-  Machine(const Machine&) = delete;
-  Machine& operator=(const Machine&) = delete;
   virtual ~Machine() = default;
 
   int ranks() const { return ranks_; }
@@ -39,13 +43,9 @@ class Machine {
   // The ranks that share the work of planning.
   virtual ProcessGroup& group() = 0;
 
-  // What the model's parts cost here. Adds to `notices` what the user should know about that.
-  virtual Timings time(const RunDescription& description, const Model& model,
-                       std::vector<std::string>& notices) = 0;
-  // After `time`: the most that any rank's kernels take on its device.
-  virtual std::int64_t workspace_bytes() = 0;
-  // What each rank's device has to give, if that is known.
-  virtual std::optional<std::int64_t> free_bytes() = 0;
+  // Finds out what the model costs here. Adds to `notices` what the user should know about that.
+  virtual Survey survey(const RunDescription& description, const Model& model,
+                        std::vector<std::string>& notices) = 0;
   // A channel for each of the wanted tiers that the machine has. Rates are measured with copies of
   // `probe_bytes`, if that is given.
   virtual std::vector<TierChannel> open_channels(const std::vector<Tier>& wanted,
@@ -56,13 +56,11 @@ class Machine {
   Machine(CostSource costs, int ranks, DeviceKind kind, DType dtype)
       : costs_(std::move(costs)), ranks_(ranks), kind_(kind), dtype_(dtype) {}
 
-  const CostSource& costs() const { return costs_; }
   // The source's times, unless they are yet to be measured or estimated. A profile must be of the
   // device of `compute`, where that is not null.
   std::optional<Timings> known_timings(const ModelChoice& choice, const Model& model,
                                        const Compute* compute, std::vector<std::string>& notices);
 
- private:
   CostSource costs_;
   int ranks_;
   DeviceKind kind_;
@@ -84,10 +82,8 @@ class ModelledMachine final : public Machine {
                   Speeds speeds = {});
 
   ProcessGroup& group() override { return alone_; }
-  Timings time(const RunDescription& description, const Model& model,
-               std::vector<std::string>& notices) override;
-  std::int64_t workspace_bytes() override { return 0; }
-  std::optional<std::int64_t> free_bytes() override;
+  Survey survey(const RunDescription& description, const Model& model,
+                std::vector<std::string>& notices) override;
   std::vector<TierChannel> open_channels(const std::vector<Tier>& wanted,
                                          const MemoryDescription& memory,
                                          std::optional<std::int64_t> probe_bytes) override;
@@ -104,10 +100,8 @@ class RealMachine final : public Machine {
   RealMachine(ProcessGroup& group, const Compute& compute, CostSource costs = Measure::yes);
 
   ProcessGroup& group() override { return group_; }
-  Timings time(const RunDescription& description, const Model& model,
-               std::vector<std::string>& notices) override;
-  std::int64_t workspace_bytes() override;
-  std::optional<std::int64_t> free_bytes() override;
+  Survey survey(const RunDescription& description, const Model& model,
+                std::vector<std::string>& notices) override;
   std::vector<TierChannel> open_channels(const std::vector<Tier>& wanted,
                                          const MemoryDescription& memory,
                                          std::optional<std::int64_t> probe_bytes) override;

@@ -23,13 +23,17 @@ void add_memory(Json& json, const PreparedRun& run) {
   json["peak_bytes"] = run.device_bytes();
 }
 
+std::string_view policy_name(const PreparedRun& run) {
+  return kOffloadPolicyNames[static_cast<int>(run.plan().offload.policy)];
+}
+
 void add_offload(Json& json, const PreparedRun& run) {
   const Layout& layout = run.layout();
   json["recompute"] = kRecomputeNames[static_cast<int>(layout.recompute)];
   json["offload"] = Json::object();
   for (const TierChannel& channel : run.tiers().channels) {
     Json& tier = json["offload"][std::string(kTierNames[static_cast<int>(channel.tier)])];
-    tier = {{"policy", kOffloadPolicyNames[static_cast<int>(run.plan().offload.policy)]},
+    tier = {{"policy", policy_name(run)},
             {"store_bytes_per_second", channel.store_rate},
             {"load_bytes_per_second", channel.load_rate}};
     for (std::size_t rank = 0; rank < run.device_bytes().size(); ++rank) {
@@ -69,6 +73,39 @@ void add_times(Json& json, const TimeReport& times) {
 
 std::string line_of(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string describe_traffic(const PreparedRun& run, Tier tier) {
+  std::int64_t stored = 0;
+  std::int64_t room = 0;
+  for (const Program& program : run.layout().plan.programs) {
+    stored = std::max(stored, program.stored_bytes(tier));
+    room = std::max(room, program.tier_bytes[static_cast<int>(tier)]);
+  }
+  if (stored == 0) return "nothing goes there";
+  return fmt::format("a rank stores up to {} a step, in {}", format_bytes(stored),
+                     format_bytes(room));
+}
+
+std::optional<std::string> wear_warning(const PreparedRun& run,
+                                        const std::vector<std::string>& hosts, double endurance) {
+  const Plan& plan = run.layout().plan;
+  const Drives& drives = run.tiers().drives;
+  if (std::ranges::all_of(drives, &Drive::lies_in_memory)) return std::nullopt;
+  std::map<std::string, std::int64_t> by_host;
+  std::int64_t most = 0;
+  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+    most = std::max(most, by_host[hosts[rank]] += plan.program_of(rank).stored_bytes(Tier::ssd));
+  }
+  if (most == 0) return std::nullopt;
+  const double step = predicted_seconds(run.layout(), run.timings());
+  const DriveLife life = drive_life(endurance * drives.size(), most, step);
+  if (life.rated >= kSecondsPerYear) return std::nullopt;
+  return fmt::format(
+      "writing {}/s would wear out an SSD rated for {:g} TB in {} ({} under SSDTrain's "
+      "assumptions)",
+      format_bytes(most / step / drives.size()), endurance / 1e12, format_lifespan(life.rated),
+      format_lifespan(life.relaxed));
 }
 
 }  // namespace
@@ -130,52 +167,29 @@ std::string summary_line(const PreparedRun& run, const RunSummary& summary) {
   return line_of(json);
 }
 
-std::string describe_traffic(const PreparedRun& run, Tier tier) {
-  std::int64_t stored = 0;
-  std::int64_t room = 0;
-  for (const Program& program : run.layout().plan.programs) {
-    stored = std::max(stored, program.stored_bytes(tier));
-    room = std::max(room, program.tier_bytes[static_cast<int>(tier)]);
+std::vector<std::vector<std::string>> describe_offload(const PreparedRun& run,
+                                                       const std::vector<std::string>& hosts,
+                                                       double endurance) {
+  const Layout& layout = run.layout();
+  const Tiers& tiers = run.tiers();
+  std::vector<std::vector<std::string>> rows;
+  if (layout.recompute != Recompute::none)
+    rows.push_back({"recompute", std::string(kRecomputeNames[static_cast<int>(layout.recompute)])});
+  for (std::size_t index = 0; index < tiers.channels.size(); ++index) {
+    rows.push_back({"offload", tiers.descriptions[index]});
+    rows.push_back({"", fmt::format("by the {} policy, {}", policy_name(run),
+                                    describe_traffic(run, tiers.channels[index].tier))});
   }
-  if (stored == 0) return "nothing goes there";
-  return fmt::format("a rank stores up to {} a step, in {}", format_bytes(stored),
-                     format_bytes(room));
-}
-
-std::vector<std::string> memory_notices(const PreparedRun& run) {
-  std::vector<std::string> notices = run.tiers().notices;
-  if (run.tiers().channels.empty() && has_offloads(run.layout().table))
-    notices.emplace_back("under --offload none, the table's offloads and reloads do nothing");
-  const auto redoes_product = [](const FastPath& path) {
-    return path.name == "gelu-epilogue" && path.uses > 0;
-  };
-  if (run.layout().recompute == Recompute::selective &&
-      std::ranges::any_of(run.kernels().ops().fast_paths(), redoes_product)) {
-    notices.emplace_back(
-        "GELU is recomputed with its product; --disable gelu-epilogue spares that");
+  for (const std::string& notice : tiers.notices) rows.push_back({"note", notice});
+  if (tiers.channels.empty() && has_offloads(layout.table))
+    rows.push_back({"note", "under --offload none, the table's offloads and reloads do nothing"});
+  for (const FastPath& path : run.kernels().ops().fast_paths()) {
+    if (layout.recompute == Recompute::selective && path.name == "gelu-epilogue" && path.uses > 0)
+      rows.push_back(
+          {"note", "GELU is recomputed with its product; --disable gelu-epilogue spares that"});
   }
-  return notices;
-}
-
-std::optional<std::string> wear_warning(const PreparedRun& run,
-                                        const std::vector<std::string>& hosts, double endurance) {
-  const Plan& plan = run.layout().plan;
-  const Drives& drives = run.tiers().drives;
-  if (std::ranges::all_of(drives, &Drive::lies_in_memory)) return std::nullopt;
-  std::map<std::string, std::int64_t> by_host;
-  std::int64_t most = 0;
-  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    most = std::max(most, by_host[hosts[rank]] += plan.program_of(rank).stored_bytes(Tier::ssd));
-  }
-  if (most == 0) return std::nullopt;
-  const double step = predicted_seconds(run.layout(), run.timings());
-  const DriveLife life = drive_life(endurance * drives.size(), most, step);
-  if (life.rated >= kSecondsPerYear) return std::nullopt;
-  return fmt::format(
-      "writing {}/s would wear out an SSD rated for {:g} TB in {} ({} under SSDTrain's "
-      "assumptions)",
-      format_bytes(most / step / drives.size()), endurance / 1e12, format_lifespan(life.rated),
-      format_lifespan(life.relaxed));
+  if (const auto wear = wear_warning(run, hosts, endurance)) rows.push_back({"WARNING", *wear});
+  return rows;
 }
 
 }  // namespace stagecraft

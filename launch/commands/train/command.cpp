@@ -1,7 +1,5 @@
 #include "launch/command.h"
 
-#include <fmt/core.h>
-
 #include <utility>
 
 #include "launch/commands/train/options.h"
@@ -40,8 +38,9 @@ class TrainCommand final : public Command {
     });
     if (!out.empty() && !options_.dry_run) loop.folder = std::make_unique<RunFolder>(group, out);
     group.agree([&] {
-      // A resume may have added inputs and --metrics since `main` checked the flags.
-      if (speaks && saved) check_outputs(*options_.declared);
+      // Since `main` checked the flags, a launcher may have added --out, and a resume may have
+      // added inputs and --metrics.
+      if (speaks) check_outputs(*options_.declared);
     });
 
     loop.watchdog->enter("setting up");
@@ -53,12 +52,7 @@ class TrainCommand final : public Command {
     loop.stored_flags = [&](const std::string& folder) {
       return flags_to_store(stored_words(*options_.declared), run, folder, saved);
     };
-    try {
-      if (!options_.dry_run) summary_ = run_training(group, run, loop, printer);
-    } catch (const ResumableFailure& failure) {
-      throw AgreedFailure(fmt::format("{}, and {}", failure.what(), how_to_resume(failure.folder)),
-                          failure.bad_input());
-    }
+    if (!options_.dry_run) summary_ = run_training(group, run, loop, printer);
     if (speaks && options_.json) write_standard_output(summary_line(run, summary_));
   }
 

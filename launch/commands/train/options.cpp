@@ -62,7 +62,7 @@ void TrainOptions::declare(Flags& flags) {
       .at_least(1);
   stored("--replicas", &run.mesh.replicas, "data-parallel copies of the pipeline").at_least(1);
   stored("--split", &run.schedule.blocks,
-         "layers on each stage, such as 3,4,3.5,1.5; by default balanced by cost")
+         "blocks on each stage, such as 3,4,3.5,1.5; by default balanced by cost")
       .at_least(0);
   flags
       .add("--balance", &balance,

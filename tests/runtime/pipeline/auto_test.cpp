@@ -63,7 +63,7 @@ TEST_P(Auto, AllRanksSwitchToABetterTableInMidRunWithTheSameLosses) {
   const std::int64_t allocated = trainer.runner().allocated_bytes();
 
   // With no deadline, one round takes the same steps and finds the same table on any machine.
-  Replanner replanner(world(), job, /*seconds=*/INFINITY,
+  Replanner replanner(world(), job.plan(), /*seconds=*/INFINITY,
                       {.max_rounds = 1, .idle_priority = false});
   for (int step = 0; step < 2; ++step) EXPECT_EQ(trainer.step().loss, plain.step().loss);
   replanner.wait();
