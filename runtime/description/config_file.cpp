@@ -22,10 +22,10 @@ std::string word_of(const toml::node& node, const ConfigEntry& entry) {
       entry.place, entry.key));
 }
 
-ConfigEntry entry_of(std::string key, const toml::node& node, const std::string& path) {
-  std::ranges::replace(key, '_', '-');
-  ConfigEntry entry{.key = std::move(key),
+ConfigEntry entry_of(const toml::key& key, const toml::node& node, const std::string& path) {
+  ConfigEntry entry{.key = std::string(key.str()),
                     .place = fmt::format("{} line {}", path, node.source().begin.line)};
+  std::ranges::replace(entry.key, '_', '-');
   if (const toml::array* array = node.as_array()) {
     for (const toml::node& element : *array) entry.words.push_back(word_of(element, entry));
   } else {
@@ -64,16 +64,13 @@ std::vector<ConfigEntry> read_config_file(const std::string& path, const std::st
                     error.source().begin.line, error.description()));
   }
 
-  std::vector<ConfigEntry> entries;
   const toml::table* own = root[command].as_table();
+  std::vector<ConfigEntry> entries;
   for (const auto& [key, node] : root) {
-    if (&node != own) entries.push_back(entry_of(std::string(key.str()), node, path));
+    if (&node != own) entries.push_back(entry_of(key, node, path));
   }
-  if (own != nullptr) {
-    for (const auto& [key, node] : *own) {
-      entries.push_back(entry_of(std::string(key.str()), node, path));
-    }
-  }
+  if (own == nullptr) return entries;
+  for (const auto& [key, node] : *own) entries.push_back(entry_of(key, node, path));
   return entries;
 }
 

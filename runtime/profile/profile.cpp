@@ -4,12 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <limits>
 #include <stdexcept>
 
 #include "model/files/model_fields.h"
-#include "runtime/profile/layer_profiler.h"
-#include "runtime/profile/layer_times.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft {
@@ -52,15 +49,6 @@ ProfileKey profile_key_of(const Model& model, const Compute& compute) {
           .shape = model.shape(),
           .device = compute.device->info().name,
           .threads = compute.on_gpu() ? 0 : compute.threads};
-}
-
-Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
-                        double seconds) {
-  LayerProfiler profiler(group, kernels, model, LayerProfiler::faithful_size(model, group.size()));
-  profiler.run_for(seconds, std::numeric_limits<int>::max());
-  Timings timings = profiler.timings();
-  timings.network = measure_network(group, kernels.compute(), model, Care::full);
-  return timings;
 }
 
 Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model& model,

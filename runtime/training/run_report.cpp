@@ -8,7 +8,6 @@
 
 #include "runtime/offload/sizing.h"
 #include "runtime/planning/estimates.h"
-#include "runtime/profile/step_history.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -62,15 +61,6 @@ Json json_of(const StepSummary& step) {
   return json;
 }
 
-void add_times(Json& json, const TimeReport& times) {
-  using Rank = StepSummary::Rank;
-  json["exposed_transfer_seconds"] =
-      std::ranges::max(times.measured.ranks, {}, &Rank::exposed_transfer).exposed_transfer;
-  json["measured"] = json_of(times.measured);
-  json["simulated"] = times.predicted ? json_of(*times.predicted) : Json();
-  json["slow_rank"] = times.slow ? Json(times.slow->rank) : Json();
-}
-
 std::string line_of(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
@@ -109,15 +99,6 @@ std::optional<std::string> wear_warning(const PreparedRun& run,
 }
 
 }  // namespace
-
-TimeReport time_report(const PreparedRun& run, const std::vector<StepSpans>& steps) {
-  const Plan& plan = run.layout().plan;
-  TimeReport report{.measured = summarize_steps(plan, steps)};
-  if (run.plan().timings_are_estimates) return report;
-  report.predicted = summarize(plan, predict_step(run.layout(), run.timings()));
-  report.slow = find_slow_rank(report.measured, *report.predicted);
-  return report;
-}
 
 std::string metrics_line(const PreparedRun& run, const StepRecord& record) {
   Json json = {{"step", record.step},
@@ -158,7 +139,12 @@ std::string summary_line(const PreparedRun& run, const RunSummary& summary) {
     json["loss"] = summary.last->loss;
     if (summary.last->validation_loss) json["val_loss"] = *summary.last->validation_loss;
     add_speed(json, run, summary.median_seconds);
-    add_times(json, summary.times);
+    const auto& [measured, predicted, slow] = summary.times;
+    const auto exposed = &StepSummary::Rank::exposed_transfer;
+    json["exposed_transfer_seconds"] = std::ranges::max(measured.ranks, {}, exposed).*exposed;
+    json["measured"] = json_of(measured);
+    json["simulated"] = predicted ? json_of(*predicted) : Json();
+    json["slow_rank"] = slow ? Json(slow->rank) : Json();
     json["switches"] = summary.switches;
     json["guesses"] = summary.speculations;
     json["guesses_stood"] = summary.speculations_held;

@@ -18,8 +18,6 @@ struct TimeReport {
   std::optional<SlowRank> slow;
 };
 
-TimeReport time_report(const PreparedRun& run, const std::vector<StepSpans>& steps);
-
 // What one launch of a run has done, not counting the steps before a resume.
 struct RunSummary {
   std::int64_t steps_taken = 0;

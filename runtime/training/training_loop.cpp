@@ -173,7 +173,12 @@ class TrainingLoop {
     options_.watchdog.reset();  // writing to a pipe may take any time
     group_.agree([&] {
       if (group_.rank() != 0) return;
-      summary_.times = time_report(run_, summary_.spans);
+      auto& [measured, predicted, slow] = summary_.times;
+      measured = summarize_steps(run_.layout().plan, summary_.spans);
+      if (!run_.plan().timings_are_estimates) {
+        predicted = summarize(run_.layout().plan, predict_step(run_.layout(), run_.timings()));
+        slow = find_slow_rank(measured, *predicted);
+      }
       observer_.on_finish(summary_);
     });
     check_outputs();

@@ -1,5 +1,6 @@
 #include "launch/command.h"
 
+#include <cstdlib>
 #include <utility>
 
 #include "launch/commands/train/options.h"
@@ -23,17 +24,20 @@ class TrainCommand final : public Command {
     const bool speaks = group.rank() == 0;
     LoopOptions& loop = options_.loop;
     loop.watchdog = std::make_unique<Watchdog>(group, options_.timeout);
+    std::string& out = options_.out;
+    const char* offered = std::getenv("STAGECRAFT_DEFAULT_OUT");  // by a launcher
+    if (offered != nullptr && out.empty() && !options_.no_save) out = offered;
     // mpirun does not pass the environment on to other hosts, so rank 0's folder counts.
-    const std::string out = options_.out = group.broadcast(options_.out_or_default(), 0);
+    out = group.broadcast(out, 0);
     const std::optional<SavedRun> saved = out.empty() ? std::nullopt : find_saved_run(group, out);
     RunDescription description;
-    CostSource costs;
+    CostSource costs = options_.balance == "measured" ? Measure::yes : Measure::no;
     double endurance = 0;
     group.agree([&] {
       description = saved ? inherit(options_, *saved, group.size())
                           : options_.description_for(options_.model.resolve());
       endurance = options_.memory.ssd_endurance();
-      costs = options_.costs();
+      if (!options_.profile_path.empty()) costs = ProfileFile(options_.profile_path);
       options_.complete_loop();
     });
     if (!out.empty() && !options_.dry_run) loop.folder = std::make_unique<RunFolder>(group, out);

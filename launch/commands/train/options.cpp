@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdlib>
 #include <stdexcept>
 #include <utility>
 
@@ -146,11 +145,6 @@ void TrainOptions::declare(Flags& flags) {
   flags.add("--dry-run", &dry_run, "print the layout and memory, and stop");
 }
 
-std::string TrainOptions::out_or_default() const {
-  const char* offered = std::getenv("STAGECRAFT_DEFAULT_OUT");
-  return offered != nullptr && out.empty() && !no_save ? offered : out;
-}
-
 RunDescription TrainOptions::description_for(const ModelChoice& choice) const {
   const DataDescription& data = run.data;
   if (data.paths.empty() && !out.empty()) {
@@ -195,11 +189,6 @@ OptimizerDescription TrainOptions::optimizer_for(const ModelChoice& choice) cons
                     rate.floor, rate.peak));
   }
   return result;
-}
-
-CostSource TrainOptions::costs() const {
-  if (!profile_path.empty()) return ProfileFile(profile_path);
-  return balance == "measured" ? Measure::yes : Measure::no;
 }
 
 void TrainOptions::complete_loop() {
