@@ -28,6 +28,9 @@ class Checkpoints : public PipelineTest {
     request_.data.paths = {own_.write("tokens.bin", llmc_file(tokens))};
   }
 
+  // Rank 0 removes the shared folder, which the others may still be reading.
+  void TearDown() override { world().barrier(); }
+
   struct Run {
     std::vector<double> results;  // each step's loss and norm
     std::vector<std::string> warnings;
@@ -38,10 +41,10 @@ class Checkpoints : public PipelineTest {
     Run run;
     const bool member = world().rank() < layout.mesh.ranks();
     ProcessGroup group = world().split(member ? 1 : 0);
-    if (!member) return run;
     request_.mesh.replicas = layout.mesh.data;
     request_.batch.microbatches = layout.microbatches;
     request_.schedule.name = layout.schedule;
+    if (!member) return run;
     const PreparedRun job(group, *compute_, request_, Measure::no);
     const RunFolder folder(group, shared_ / name);
     const RunFolder::Resumption from = folder.resume(group, job);
