@@ -20,9 +20,8 @@ class DeviceFlags {
     stored("--dtype", &dtype_, "by default bf16 on CUDA; the CPU has only fp32")
         .one_of({"bf16", "fp32"});
     flags
-        .add("--threads", &request_.threads,
-             "compute threads of a CPU rank; by default its share of the cores")
-        .at_least(1)
+        .add_count("--threads", &request_.threads,
+                   "compute threads of a CPU rank; by default its share of the cores")
         .at_most(1024);
     flags.add("--share-gpu", &share_gpu_, "let several ranks use one GPU, for testing");
     stored("--disable", &request_.disabled_paths,

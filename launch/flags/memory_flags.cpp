@@ -1,10 +1,8 @@
 #include "launch/flags/memory_flags.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <stdexcept>
 
+#include "runtime/require.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -23,10 +21,11 @@ std::optional<std::int64_t> bytes_if_given(const char* flag, const std::string& 
 
 std::int64_t bytes_in(const char* flag, const std::string& text) {
   const std::optional<std::int64_t> bytes = parse_bytes(text);
-  if (bytes > 0) return *bytes;
-  throw std::invalid_argument(fmt::format(
+  require(
+      bytes > 0,
       "{} is '{}', but must be a number of bytes above 0; write it like 1500000, 1.5GB or 40GiB",
-      flag, text));
+      flag, text);
+  return *bytes;
 }
 
 void MemoryFlags::declare_recompute(Flags& flags) {
@@ -85,11 +84,9 @@ MemoryDescription MemoryFlags::resolve() const {
     if (bounds_host) memory.tiers->push_back(Tier::host);
   }
   if (!policy_.empty()) memory.policy = named<OffloadPolicy>(kOffloadPolicyNames, policy_);
-  if (memory.policy == OffloadPolicy::lifetime && !memory.limit) {
-    throw std::invalid_argument(
-        "--offload-policy is 'lifetime', which offloads what a limit needs, but there is none; "
-        "give --memory-limit, or choose 'adaptive'");
-  }
+  require(memory.policy != OffloadPolicy::lifetime || memory.limit,
+          "--offload-policy is 'lifetime', which offloads what a limit needs, but there is none; "
+          "give --memory-limit, or choose 'adaptive'");
   return memory;
 }
 

@@ -13,6 +13,7 @@
 #include "comm/gather.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/step_folders.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -73,9 +74,6 @@ fs::path new_run_folder(ProcessGroup& group, const fs::path& parent) {
 }
 
 RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)) {
-  const auto refuse = [&](const std::string& why) {
-    return std::invalid_argument(fmt::format("--out names '{}', {}", path_.string(), why));
-  };
   std::string token;  // proves that the others see this very folder
   group.agree([&] {
     if (group.rank() != 0) return;
@@ -83,15 +81,15 @@ RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)
       create_directories(path_);
       lock_.emplace(path_ / ".stagecraft-lock", O_RDWR | O_CREAT);
     } catch (const std::runtime_error& error) {
-      throw refuse(fmt::format("which must be a folder that can be written ({}); choose another",
-                               error.what()));
+      throw std::invalid_argument(fmt::format(
+          "--out names '{}', which must be a folder that can be written ({}); choose another",
+          path_.string(), error.what()));
     }
     // A file system that has no locks fails in another way, and is trusted.
-    if (flock(lock_->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      throw refuse(
-          "but another job is using it, and only one may; wait for that job, or choose another "
-          "folder");
-    }
+    require(flock(lock_->get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
+            "--out names '{}', but another job is using it, and only one may; wait for that job, "
+            "or choose another folder",
+            path_.string());
     token = begin_draft().filename();
   });
   token = group.broadcast(token, 0);

@@ -12,6 +12,7 @@
 #include "runtime/checkpoint/retention.h"
 #include "runtime/checkpoint/saved_model.h"
 #include "runtime/checkpoint/step_folders.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -25,11 +26,10 @@ bool is_there(const fs::path& path) {
 
 void refuse_model_folder(const fs::path& folder) {
   for (const char* name : {kFolderWeightsName, kFolderIndexName, "rank-00000.safetensors"}) {
-    if (!is_there(folder / name)) continue;
-    throw std::invalid_argument(
-        fmt::format("--out names '{}', which holds a model's weights, and a run needs a folder of "
-                    "its own; choose another, and use `stagecraft export` afterwards",
-                    folder.string()));
+    require(!is_there(folder / name),
+            "--out names '{}', which holds a model's weights, and a run needs a folder of its own; "
+            "choose another, and use `stagecraft export` afterwards",
+            folder.string());
   }
 }
 
@@ -96,11 +96,10 @@ void require_files(const FlagWords& inherited, const SavedRun& saved) {
   for (const std::string name : {"--data", "--val-data", "--schedule"}) {
     if (!inherited.contains(name)) continue;
     for (const std::string& word : inherited.at(name)) {
-      if (!word.starts_with('/') || is_there(word)) continue;
-      throw std::invalid_argument(
-          fmt::format("the run in '{}' has '{}' as its {}, but that file is gone; give {} again{}",
-                      saved.folder.string(), word, name, name,
-                      name == "--val-data" ? ", or --val-data '' for none" : ""));
+      require(!word.starts_with('/') || is_there(word),
+              "the run in '{}' has '{}' as its {}, but that file is gone; give {} again{}",
+              saved.folder.string(), word, name, name,
+              name == "--val-data" ? ", or --val-data '' for none" : "");
     }
   }
 }
@@ -173,12 +172,10 @@ void require_same_start(const SavedRun& run, const std::string& model) {
   } else {
     const fs::path folder = canonical(fs::path(find_saved_model(model).folder));
     if (equivalent(folder, run.checkpoint)) return;
-    if (equivalent(folder.parent_path(), run.folder)) {
-      throw std::invalid_argument(fmt::format(
-          "--model is '{}', but --out resumes from the later '{}'; to go back, move the later "
-          "steps' folders out of '{}', or give another --out to start afresh from those weights",
-          model, run.checkpoint.string(), run.folder.string()));
-    }
+    require(!equivalent(folder.parent_path(), run.folder),
+            "--model is '{}', but --out resumes from the later '{}'; to go back, move the later "
+            "steps' folders out of '{}', or give another --out to start afresh from those weights",
+            model, run.checkpoint.string(), run.folder.string());
     const std::string& weights = run.manifest.run.first_weights;
     if (weights.empty() ? start.empty() || absolute_path(model) == start
                         : weights == weights_fingerprint(folder)) {

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "model/files/text_file.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -42,11 +43,9 @@ void refuse_deep_keys(std::string_view text, const std::string& path) {
   for (const char letter : text) {
     if (letter == '\n') ++line;
     if (letter == '\n') dots = 0;
-    if (letter == '.' && ++dots > kMostDots) {
-      throw std::invalid_argument(fmt::format(
-          "{} line {} has more than {} dots, which is the most that a line may have; break it up",
-          path, line, kMostDots));
-    }
+    require(letter != '.' || ++dots <= kMostDots,
+            "{} line {} has more than {} dots, which is the most that a line may have; break it up",
+            path, line, kMostDots);
   }
 }
 

@@ -25,20 +25,17 @@ void handle(int number, void (*handler)(int)) {
   sigaction(number, &action, nullptr);
 }
 
-// A step can be long. A user who sees no answer presses Ctrl-C again, and loses the work.
-void acknowledge_interrupt() {
-  constexpr std::string_view kText =
-      "\nstagecraft: finishing the step and saving; another Ctrl-C quits without saving\n";
-  const int error = errno;
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kText.data(), kText.size());
-  errno = error;
-}
-
 void on_interrupt(int number) {
   signalled = kInterrupted;
   if (first_interrupt.load() == Clock::time_point::max()) {
     first_interrupt = Clock::now();
-    return acknowledge_interrupt();
+    // A step can be long. A user who sees no answer presses Ctrl-C again, and loses the work.
+    constexpr std::string_view kText =
+        "\nstagecraft: finishing the step and saving; another Ctrl-C quits without saving\n";
+    const int error = errno;
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kText.data(), kText.size());
+    errno = error;
+    return;
   }
   // Programs such as `timeout` deliver one interrupt twice in quick succession.
   if (Clock::now() - first_interrupt.load() < std::chrono::seconds(1)) return;

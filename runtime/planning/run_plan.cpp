@@ -31,20 +31,6 @@ LayoutRequest layout_request(const RunDescription& description, const Mesh& mesh
           .offload = offload};
 }
 
-std::vector<Tier> wanted_tiers(const RunDescription& description, bool has_offload_cells) {
-  const MemoryDescription& memory = description.memory;
-  if (memory.tiers) return *memory.tiers;
-  const bool offloads = memory.limit || memory.policy || has_offload_cells;
-  if (offloads && description.purpose == Purpose::train) return {Tier::host};
-  return {};
-}
-
-OffloadPolicy policy_of(const MemoryDescription& memory, bool has_offload_cells) {
-  if (memory.policy) return *memory.policy;
-  if (memory.limit) return OffloadPolicy::lifetime;
-  return has_offload_cells ? OffloadPolicy::table : OffloadPolicy::adaptive;
-}
-
 [[noreturn]] void refuse_limit(const RunPlan& plan, std::int64_t limit) {
   const std::int64_t needed = largest_total(plan.layout) + plan.beside_layout;
   throw AgreedFailure(
@@ -88,9 +74,13 @@ RunPlan plan_run(const RunDescription& description, Machine& machine, RunShape s
   const Model& model = *plan.model;
   const MemoryDescription& memory = description.memory;
   const bool is_auto = description.schedule.is_auto();
-  const std::vector<Tier> tiers = wanted_tiers(description, plan.has_offload_cells);
+  const bool offloads = description.purpose == Purpose::train &&
+                        (memory.limit || memory.policy || plan.has_offload_cells);
+  const auto tiers =
+      memory.tiers.value_or(offloads ? std::vector{Tier::host} : std::vector<Tier>{});
   const std::int64_t probe_bytes = kResidualsInALayer * model.residual().bytes();
-  plan.offload.policy = policy_of(memory, plan.has_offload_cells);
+  const auto unlimited = plan.has_offload_cells ? OffloadPolicy::table : OffloadPolicy::adaptive;
+  plan.offload.policy = memory.policy.value_or(memory.limit ? OffloadPolicy::lifetime : unlimited);
   // Where only the limit can call for offload, the host tier is not probed until the limit does.
   const bool defers_probe = tiers == std::vector{Tier::host} && !plan.has_offload_cells &&
                             plan.offload.policy == OffloadPolicy::lifetime && !is_auto;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "runtime/profile/layer_profiler.h"
+#include "runtime/profile/probes.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft {

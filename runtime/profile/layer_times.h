@@ -2,7 +2,6 @@
 
 #include "runtime/execution/kernel_context.h"
 #include "runtime/planning/layout.h"
-#include "runtime/profile/probes.h"
 
 namespace stagecraft {
 

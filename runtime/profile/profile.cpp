@@ -1,12 +1,11 @@
 #include "runtime/profile/profile.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "model/files/model_fields.h"
+#include "runtime/require.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft {
@@ -36,12 +35,6 @@ std::vector<std::string> parts_of(const ProfileKey& key) {
   return parts;
 }
 
-std::vector<std::string> parts_only_in(const ProfileKey& key, const ProfileKey& other) {
-  std::vector<std::string> parts = parts_of(key);
-  for (const std::string& shared : parts_of(other)) std::erase(parts, shared);
-  return parts;
-}
-
 }  // namespace
 
 ProfileKey profile_key_of(const Model& model, const Compute& compute) {
@@ -60,13 +53,15 @@ Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model
 }
 
 void require_key(const Profile& profile, const ProfileKey& wanted, const std::string& path) {
-  const std::vector<std::string> theirs = parts_only_in(profile.key, wanted);
-  const std::vector<std::string> ours = parts_only_in(wanted, profile.key);
-  if (theirs.empty()) return;
-  throw std::invalid_argument(
-      fmt::format("the profile '{}' holds only for {}, but this run has {}; give the same flags, "
-                  "or make another with `stagecraft profile`",
-                  path, fmt::join(theirs, ", "), fmt::join(ours, ", ")));
+  std::vector<std::string> theirs = parts_of(profile.key);
+  std::vector<std::string> ours = parts_of(wanted);
+  for (const std::string& part : parts_of(wanted)) {
+    if (std::erase(theirs, part) > 0) std::erase(ours, part);
+  }
+  require(theirs.empty(),
+          "the profile '{}' holds only for {}, but this run has {}; give the same flags, or make "
+          "another with `stagecraft profile`",
+          path, fmt::join(theirs, ", "), fmt::join(ours, ", "));
 }
 
 }  // namespace stagecraft

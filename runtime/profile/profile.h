@@ -3,6 +3,7 @@
 #include <string>
 
 #include "runtime/profile/layer_times.h"
+#include "runtime/profile/probes.h"
 
 namespace stagecraft {
 

@@ -6,10 +6,10 @@
 #include <bit>
 #include <limits>
 #include <stdexcept>
-#include <string>
 
 #include "runtime/description/run_description.h"
 #include "runtime/planning/layout.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -125,12 +125,10 @@ void require_divisible(const Constraints& given, std::int64_t batch) {
   if (given.replicas > 1) add(given.replicas, "replicas");
   if (given.microbatches) add(*given.microbatches, "microbatches");
   if (given.microbatch_size) add(*given.microbatch_size, "samples in a microbatch");
-  if (all_given) {
-    throw std::invalid_argument(
-        fmt::format("--global-batch is {}, but a step of {} has {} samples; leave out one of "
-                    "--global-batch, --microbatches and --microbatch-size",
-                    batch, factors, unit));
-  }
+  require(!all_given,
+          "--global-batch is {}, but a step of {} has {} samples; leave out one of "
+          "--global-batch, --microbatches and --microbatch-size",
+          batch, factors, unit);
   const std::int64_t below = batch / unit * unit;
   throw std::invalid_argument(
       fmt::format("--global-batch is {}, but must be a multiple of a step's {}; give {}{}", batch,

@@ -16,9 +16,8 @@ namespace {
 using Json = nlohmann::ordered_json;  // writes a number that is not finite as null
 
 void add_memory(Json& json, const PreparedRun& run) {
-  for (int rank = 0; rank < std::ssize(run.device_bytes()); ++rank) {
+  for (int rank = 0; rank < run.plan().mesh.ranks(); ++rank)
     json["peak_activation_bytes"].push_back(run.layout().memory_of(rank).activations);
-  }
   json["peak_bytes"] = run.device_bytes();
 }
 

@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "runtime/output/metrics_file.h"

@@ -18,7 +18,7 @@ class ModelledRun : public testing::Test {
     return largest_total(plan.layout) + plan.beside_layout;
   }
 
-  ModelledMachine machine_{find_hardware("h100"), 8};
+  Machine machine_{find_hardware("h100"), 8};
   RunDescription run_{.model = {.config = {.blocks = 48,
                                            .hidden = 1600,
                                            .heads = 25,

@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "launch/flags/device_flags.h"
 #include "launch/flags/memory_flags.h"

@@ -1,6 +1,5 @@
 #include "launch/commands/train/printer.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -10,11 +9,11 @@
 #include <iterator>
 #include <set>
 
-#include "launch/flags/output_flags.h"
 #include "launch/kernel_report.h"
 #include "launch/shell_word.h"
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/output/file_kind.h"
 #include "runtime/output/output_file.h"
 #include "runtime/units.h"
 #include "scheduler/pictures/timeline_pictures.h"
