@@ -13,6 +13,7 @@
 #include "launch/text_table.h"
 #include "runtime/inference/scorer.h"
 #include "runtime/units.h"
+#include "scheduler/schedules.h"
 
 namespace stagecraft {
 namespace {
@@ -72,7 +73,12 @@ class EvalCommand final : public Command {
     };
     Watchdog watchdog(group, timeout_);
     SavedChoice saved;
-    group.agree([&] { saved = model_.resolve(); });
+    group.agree([&] {
+      saved = model_.resolve();
+      // This refuses all but a generator's name. `auto` would choose by the time of a training
+      // step.
+      if (!names_table_file(run_.schedule.name)) schedule_summary(run_.schedule.name);
+    });
     const Compute compute = open_compute(group, device_.resolve());
     run_.model.config = saved.config;
     run_.model.tokenizer = saved.tokenizer;

@@ -144,11 +144,10 @@ void TrainOptions::declare(Flags& flags) {
 
 RunDescription TrainOptions::description_for(const ModelChoice& choice) const {
   const DataDescription& data = run.data;
-  require(
-      !data.paths.empty() || out.empty(),
-      "--data is missing, and '{}' has no checkpoint that names it; check --out, or give a text "
-      "or token file",
-      out);
+  require(!data.paths.empty() || out.empty(),
+          "--data is missing, and '{}' has no checkpoint that names it; check --out, or give a "
+          "text or token file",
+          out);
   require(!data.paths.empty(),
           "--data is missing, and training needs it; give a text or token file, or `--data "
           "synthetic`");

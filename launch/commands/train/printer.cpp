@@ -145,7 +145,7 @@ void TrainingPrinter::print_heading(double ssd_endurance) const {
     rows.push_back({"validation", describe_data(*run_.validation_data())});
   rows.push_back({"step", describe_batch(run_.batch_shape())});
   rows.push_back(
-      {"schedule", fmt::format("{}, with --split {}{}", run_.layout().schedule,
+      {"schedule", fmt::format("{}, with --split {}{}", layout.schedule,
                                fmt::join(blocks_of(layout.split), ","),
                                layout.plan.mesh.data > 1 ? "; the first replica is shown" : "")});
   if (compute.on_gpu()) rows.push_back({"binding", compute.binding});
