@@ -6,8 +6,8 @@
 #include "launch/text_table.h"
 #include "runtime/measure/environment.h"
 #include "runtime/placement/cores.h"
-#include "runtime/placement/survey.h"
 #include "runtime/placement/launch_warnings.h"
+#include "runtime/placement/survey.h"
 #include "runtime/units.h"
 
 namespace stagecraft {

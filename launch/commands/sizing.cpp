@@ -26,7 +26,7 @@ class SizingCommand final : public Command {
     flags.add("--schedule", &run_.schedule.name, "a schedule's name, or a CSV table");
     flags.add_count("--microbatches", &run_.batch.microbatches,
                     "microbatches in a step; by default as in `train`");
-    recompute_.declare(flags);
+    memory_.declare_recompute(flags);
     flags.section("Cluster");
     flags.add("--hardware", &hardware_, "a hardware preset or file, as in `compare`");
     flags.add("--host-rate", &host_rate_, "bytes a second that move between a GPU and host memory");
@@ -44,7 +44,7 @@ class SizingCommand final : public Command {
     const double endurance = ssds_ * bytes_in("--ssd-endurance", endurance_);
     const Hardware hardware = find_hardware(hardware_);
     const ModelChoice& choice = run_.model = model_.resolve();
-    run_.memory.recompute = recompute_.resolve();
+    run_.memory.recompute = memory_.resolve().recompute;
     const OffloadLoad load = simulate_offload_load(run_, hardware, ranks_);
     const double step = load.step_seconds;
     const double bytes = load.saved_bytes;
@@ -87,7 +87,7 @@ class SizingCommand final : public Command {
 
  private:
   ModelFlags model_;
-  RecomputeFlag recompute_;
+  MemoryFlags memory_;
   RunDescription run_{.schedule = {"1f1b"}};
   int ranks_ = 1;
   std::string hardware_ = "h100";

@@ -40,7 +40,7 @@ ShardFile Snapshot::write(const std::filesystem::path& folder) const {
   for (const ShardPiece& piece : pieces_) tensors.push_back({piece.tensor(), stored_shape(piece)});
   const std::string head = safetensors_header(tensors, DType::fp32);
   const std::string_view data(reinterpret_cast<const char*>(data_.get()), bytes_);
-  write_durably(folder / file_name_, std::array<std::string_view, 2>{head, data});
+  write_durably(folder / file_name_, {head, data});
 
   ShardFile file{
       .name = file_name_, .bytes = std::ssize(head) + bytes_, .header_checksum = checksum_of(head)};

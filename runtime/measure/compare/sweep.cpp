@@ -52,7 +52,7 @@ std::vector<Setting> settings_of(const Sweep& sweep, const std::vector<Variant>&
   }
   if (compute != nullptr) usual_ranks = run.mesh.over(job_ranks).pipeline;
   const DeviceKind device =
-      compute != nullptr ? compute->device->info().kind : ModelledMachine(sweep.costs, 1).kind();
+      compute != nullptr ? compute->device->info().kind : Machine(sweep.costs, 1).kind();
   const std::vector<double> speeds = sweep.grid ? std::vector{0.1, 1.0, 10.0} : std::vector{1.0};
 
   std::vector<Setting> settings;
@@ -77,7 +77,7 @@ std::vector<Setting> settings_of(const Sweep& sweep, const std::vector<Variant>&
 Comparison heading_of(const Sweep& sweep, const Compute* compute) {
   const ModelChoice& model = sweep.run.model;
   const DType dtype =
-      compute != nullptr ? compute->dtype : ModelledMachine(sweep.costs, 1, sweep.dtype).dtype();
+      compute != nullptr ? compute->dtype : Machine(sweep.costs, 1, sweep.dtype).dtype();
   Comparison comparison = {
       .model = fmt::format("{} ({} layers, hidden {}, sequence {}, {})", model.name,
                            model.config.blocks, model.config.hidden, model.seq, name_of(dtype)),
@@ -94,8 +94,8 @@ Comparison heading_of(const Sweep& sweep, const Compute* compute) {
 
 Timeline simulate(Entry& entry, const Sweep& sweep, const RunDescription& description) {
   const Setting& setting = entry.setting;
-  ModelledMachine machine(sweep.costs, setting.ranks * setting.replicas, sweep.dtype,
-                          {setting.compute_speed, setting.network_speed});
+  Machine machine(sweep.costs, setting.ranks * setting.replicas, sweep.dtype,
+                  {setting.compute_speed, setting.network_speed});
   const RunPlan plan = plan_run(description, machine);
   return predict(entry, description.schedule, plan.layout, plan.timings);
 }
