@@ -33,7 +33,10 @@ void TableOutput::declare(Flags& flags) {
   flags.section("Output");
   flags.add("--out", &path_, "a table (.csv) or a picture (.svg)")
       .writes({{FileKind::table, ".csv"}, {FileKind::picture, ".svg"}});
-  flags.add("--csv", &csv_, "compute: PyTorch's; comms: with transfers; papers: with B and BW")
+  flags
+      .add("--csv", &csv_,
+           "the CSV's dialect. compute: PyTorch's. comms: PyTorch's, with its sends and receives. "
+           "papers: split backwards are B and W, and whole ones BW")
       .one_of({"compute", "comms", "papers"});
   flags.add("--json", &json_, "print one JSON object");
   flags.add("--no-ops", &no_ops_, "leave the ops out of the JSON, or the timeline out of the text");

@@ -48,7 +48,9 @@ class EvalCommand final : public Command {
               "the field of a JSONL record that has its text");
     declare_token_type(flags, &run_.data.token_type);
     flags.add_count("--seq", &seq_, "tokens in a sample; by default as in training, or up to 2048");
-    flags.add_count("--batches", &most_batches_, "score at most this many, spread over the data")
+    flags
+        .add_count("--batches", &most_batches_,
+                   "score at most this many batches, spread over the data")
         .at_most(1e6);
 
     flags.section("Pipeline (the default batch is that of `train`)");

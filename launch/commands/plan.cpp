@@ -109,7 +109,7 @@ class PlanCommand final : public Command {
         .one_of({"auto", "search", "milp"});
     flags
         .add("--cache", &effort_.options.cache_folder,
-             "a folder that keeps solved problems, and helps to start similar ones")
+             "a folder of earlier plans; the search starts from those of similar problems")
         .writes(FileKind::plan_cache);
     flags.add("--start", &start_path_, "a table of your own to improve on");
     flags.section("Other solvers");

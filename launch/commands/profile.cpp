@@ -62,7 +62,9 @@ class ProfileCommand final : public Command {
     flags.add("--seconds", &seconds_, "how long to time the layers and the optimizer")
         .at_least(0)
         .at_most(3600);
-    flags.add("--out", &path_, "the profile to write, for --profile of `train` and `compare`")
+    flags
+        .add("--out", &path_,
+             "the profile to write, for --profile of `train`, `compare` and `plan`")
         .writes(FileKind::profile);
     flags.add("--json", &json_, "print the profile as JSON, and the report to standard error");
   }

@@ -22,9 +22,11 @@ inline void declare_cost_flags(Flags& flags, ListedCosts& costs) {
       .at_least(0);
   flags
       .add("--memory", &costs.memory,
-           "X,Y: X is held from F to the end of B, and Y from then to the end of W")
+           "two sizes: what a stage holds from F to the end of B, and from then to the end of W")
       .at_least(0);
-  flags.add("--offload-time", &costs.offload_times, "the time to offload or to reload all of X")
+  flags
+      .add("--offload-time", &costs.offload_times,
+           "the time to offload, or to reload, all that one F leaves")
       .at_least(0);
   flags.add_count("--ranks-per-channel", &costs.ranks_per_channel,
                   "how many neighbouring ranks share an offload channel");

@@ -50,7 +50,7 @@ void MemoryFlags::declare_tiers(Flags& flags) {
 
 void MemoryFlags::declare(Flags& flags) {
   flags.section("Memory");
-  flags.add("--memory-limit", &limit_, "bytes, such as 40GiB, that a rank may plan on its device");
+  flags.add("--memory-limit", &limit_, "the most device memory that a rank may use, such as 40GiB");
   declare_recompute(flags);
   flags
       .add("--offload", &offload_,

@@ -15,8 +15,7 @@ void ModelFlags::declare(Flags& flags) {
   };
   flags.section("Model");
   add("--model", &options_.model,
-      "a Hugging Face folder, a checkpoint, or one of " + preset_names() +
-          "; by default the first");
+      "a Hugging Face folder, a checkpoint, or one of " + preset_names() + "; by default tiny");
   add("--layers", &options_.layers, "transformer blocks; by default the preset's").at_least(1);
   add("--hidden", &options_.hidden, "hidden size").at_least(1).at_most(kLargest);
   add("--heads", &options_.heads, "attention heads").at_least(1);
@@ -26,14 +25,17 @@ void ModelFlags::declare(Flags& flags) {
       .at_least(1);
   add("--family", &options_.family, "the architecture of the blocks; by default the preset's")
       .one_of(families);
-  add("--kv-heads", &options_.kv_heads, "key and value heads, in a family that groups them")
+  add("--kv-heads", &options_.kv_heads,
+      "key and value heads, in a family that groups them; by default the model's")
       .at_least(1);
   add("--head-size", &options_.head_size,
       "the size of a head, in a family that groups them; by default --hidden over --heads")
       .at_least(1);
-  add("--rope-theta", &options_.rope_theta, "the base of the frequencies of rotary positions")
+  add("--rope-theta", &options_.rope_theta,
+      "the base of the frequencies of rotary positions; by default the model's")
       .at_least(1);
-  add("--head", &options_.head, "whether the output head shares the embedding's weights")
+  add("--head", &options_.head,
+      "whether the output head shares the embedding's weights; by default as in the model")
       .one_of({"tied", "untied"});
   add("--tokenizer", &options_.tokenizer,
       "a folder or tokenizer.json, or `bytes`; by default the model folder's, or bytes");

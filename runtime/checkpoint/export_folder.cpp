@@ -50,7 +50,8 @@ ExportFolder::ExportFolder(fs::path folder, const Assets& assets,
     made_ = create_directories(folder_);
     if (!saved_steps(folder_).empty() || exists(folder_ / "rank-00000.safetensors")) {
       refuse(
-          "which is a run's or a checkpoint's, and would be taken for the export; choose a new "
+          "which belongs to a training run, so later commands would load that and not the export; "
+          "choose a new "
           "folder");
     }
     if (exists(folder_ / kRecordName)) read_record();

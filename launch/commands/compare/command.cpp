@@ -52,8 +52,8 @@ class CompareCommand final : public Command {
     flags
         .add_count(
             "--global-batch", &sweep_.run.batch.global_batch,
-            "samples in a step; it sets --microbatches, or the microbatch size if that flag is "
-            "given")
+            "samples in a step; it sets the number of microbatches, or their size if you give "
+            "--microbatches")
         .at_most(1 << 24);
     flags.add("--compute-speed", &sweep_.compute_speeds, "simulate devices this many times as fast")
         .at_least(1e-6)

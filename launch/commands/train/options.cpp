@@ -45,7 +45,8 @@ void TrainOptions::declare(Flags& flags) {
 
   flags.section("Pipeline");
   stored("--schedule", &run.schedule.name,
-         fmt::format("auto, a CSV table, or one of {}; by default the fastest in 1f1b's memory",
+         fmt::format("auto, a CSV table, or one of {}; by default the fastest that needs no more "
+                     "memory than 1f1b",
                      fmt::join(schedule_names(), ", ")));
   stored("--global-batch", &run.batch.global_batch,
          "samples in a step, over all replicas; sets --microbatches")
@@ -115,7 +116,7 @@ void TrainOptions::declare(Flags& flags) {
          "also save after this long without a checkpoint; 0 is off")
       .at_least(0);
   stored("--keep", &loop.saving.keep,
-         "how many of the newest checkpoints stay, besides the last healthy one")
+         "how many of the newest checkpoints to keep; the last one with a normal loss is kept too")
       .at_least(1);
   flags.add_count("--stop-after", &loop.saving.stop_after,
                   "save after this step, and exit with 75");
