@@ -84,7 +84,8 @@ void read_record(const JsonField& source, T& target, Rule rule = Rule::any) {
         source.number(std::numeric_limits<T>::lowest(), std::numeric_limits<T>::max()));
     if (rule == Rule::positive && target <= 0) source.refuse("above 0");
   } else if constexpr (json_record::Optional<T>) {
-    if (source.given()) read_record(source, target.emplace(), rule);
+    // The argument is for Clang, which takes a nested struct for one with no default constructor.
+    if (source.given()) read_record(source, target.emplace(typename T::value_type{}), rule);
   } else if constexpr (json_record::List<T>) {
     if (!source.given()) source.refuse("a list");
     for (const JsonField& element : source.elements())

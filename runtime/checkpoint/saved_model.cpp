@@ -26,8 +26,7 @@ bool is_checkpoint(const fs::path& folder) {
 
 // Turns damage into a refusal. Only a resume may fall back on an older checkpoint by itself: other
 // commands would silently use another model than the user named.
-template <typename Read>
-auto refusing_damage(const Read& read) {
+auto refusing_damage(const auto& read) {
   try {
     return read();
   } catch (const DamagedCheckpoint& damage) {

@@ -1,5 +1,7 @@
 #include "runtime/data/records.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
