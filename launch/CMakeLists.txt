@@ -24,7 +24,6 @@ stagecraft_library(launch
   flags/memory_flags.cpp
   flags/model_flags.cpp
   flags/output_flags.cpp
-  flags/saved_model_flags.cpp
   progress_bar.cpp
   standard_output.cpp
   subcommands.cpp

@@ -51,7 +51,7 @@ class CurveCommand final : public Command {
     flags.add("--steps", &sweep_.steps, "timed steps in each round, after one untimed step")
         .at_least(1);
     flags.add("--rounds", &sweep_.rounds, "how many times the strategies take turns").at_least(1);
-    tiers_.declare(flags);
+    memory_.declare_tiers(flags);
     device_.declare(flags);
     flags.section("Output");
     flags.add("--out", &paths_, "FILE.csv for the figures, FILE.svg for a plot, or both")
@@ -64,7 +64,7 @@ class CurveCommand final : public Command {
     group.agree([&] {
       run_.model = model_.resolve();
       run_.batch.microbatches = run_.given_microbatches().value_or(kFewestDefaultMicrobatches);
-      run_.memory = tiers_.resolve();
+      run_.memory = memory_.resolve();
     });
     const Compute compute = open_compute(group, device_.resolve());
     const DeviceInfo& device = compute.device->info();
@@ -81,7 +81,7 @@ class CurveCommand final : public Command {
  private:
   ModelFlags model_;
   DeviceFlags device_;
-  TierFlags tiers_;
+  MemoryFlags memory_;
   RunDescription run_{.schedule = {"1f1b"}};
   curve::Sweep sweep_;
   std::vector<std::string> paths_;

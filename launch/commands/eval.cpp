@@ -13,6 +13,7 @@
 #include "launch/text_table.h"
 #include "runtime/inference/scorer.h"
 #include "runtime/units.h"
+#include "scheduler/schedules.h"
 
 namespace stagecraft {
 namespace {
@@ -24,13 +25,12 @@ constexpr std::chrono::seconds kProgressInterval(10);
 std::string heading(const std::string& folder, const Compute& compute, const Scorer& scorer) {
   const Corpus& corpus = scorer.loader().corpus();
   std::vector<std::vector<std::string>> rows = {
-      {"model",
-       fmt::format("{}: {} parameters", folder, format_count(scorer.plan().model->parameter_count()))},
+      {"model", fmt::format("{}: {} parameters", folder,
+                            format_count(scorer.plan().model->parameter_count()))},
       {"data", fmt::format("{}: {} tokens ({})", corpus.name(), format_count(corpus.size()),
                            corpus.formats())},
       {"device", compute.description},
-      {"stages",
-       fmt::format("{} layers", fmt::join(blocks_of(scorer.plan().layout.split), ", "))}};
+      {"stages", fmt::format("{} layers", fmt::join(blocks_of(scorer.plan().layout.split), ", "))}};
   for (const std::string& notice : compute.notices) rows.push_back({"note", notice});
   for (const std::string& notice : scorer.notices()) rows.push_back({"note", notice});
   return text_table(rows, 2) + '\n';
@@ -47,20 +47,17 @@ class EvalCommand final : public Command {
     flags.add("--text-field", &run_.data.text_field,
               "the field of a JSONL record that has its text");
     declare_token_type(flags, &run_.data.token_type);
-    flags
-        .add("--seq", &seq_, "tokens in a sample; by default as in training, or up to 2048")
-        .at_least(1);
-    flags.add("--batches", &most_batches_, "score at most this many, spread over the data")
-        .at_least(1)
+    flags.add_count("--seq", &seq_, "tokens in a sample; by default as in training, or up to 2048");
+    flags.add_count("--batches", &most_batches_, "score at most this many, spread over the data")
         .at_most(1e6);
 
     flags.section("Pipeline (the default batch is that of `train`)");
     flags.add("--schedule", &run_.schedule.name, "a name or a table; only its forward passes run");
-    flags.add("--microbatches", &run_.batch.microbatches, "microbatches in a batch").at_least(1);
-    flags.add("--microbatch-size", &run_.model.microbatch_size, "samples in each").at_least(1);
-    flags.add("--chunks", &run_.schedule.chunks, "stages on each rank, if the schedule allows a choice")
-        .at_least(1);
-    flags.add("--replicas", &run_.mesh.replicas, "data-parallel copies of the pipeline").at_least(1);
+    flags.add_count("--microbatches", &run_.batch.microbatches, "microbatches in a batch");
+    flags.add_count("--microbatch-size", &run_.model.microbatch_size, "samples in each");
+    flags.add_count("--chunks", &run_.schedule.chunks,
+                    "stages on each rank, if the schedule allows a choice");
+    flags.add_count("--replicas", &run_.mesh.replicas, "data-parallel copies of the pipeline");
     flags.add("--split", &run_.schedule.blocks, "blocks on each stage; by default balanced by cost")
         .at_least(0);
     device_.declare(flags);
@@ -76,12 +73,17 @@ class EvalCommand final : public Command {
     };
     Watchdog watchdog(group, timeout_);
     SavedChoice saved;
-    group.agree([&] { saved = model_.resolve(); });
+    group.agree([&] {
+      saved = model_.resolve();
+      // This refuses all but a generator's name. `auto` would choose by the time of a training
+      // step.
+      if (!names_table_file(run_.schedule.name)) schedule_summary(run_.schedule.name);
+    });
     const Compute compute = open_compute(group, device_.resolve());
     run_.model.config = saved.config;
     run_.model.tokenizer = saved.tokenizer;
     const std::int64_t seq = run_.model.seq = seq_.value_or(saved.usual_seq);
-    RealMachine machine(group, compute, Measure::no);
+    Machine machine(group, compute, Measure::no);
     Scorer scorer(run_, saved, machine, watchdog, most_batches_);
     say(heading(saved.folder, compute, scorer));
     Clock::time_point last_report = Clock::now();

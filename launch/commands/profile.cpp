@@ -73,11 +73,10 @@ class ProfileCommand final : public Command {
     ModelChoice choice;
     group.agree([&] { choice = model_.resolve(); });
     const Compute compute = open_compute(group, device_.resolve());
+    const std::int64_t samples = choice.microbatch_size_on(compute.device->info().kind);
     std::optional<Model> model;
     group.agree([&] {
-      model.emplace(choice.config,
-                    MicrobatchShape{choice.microbatch_size_on(compute.device->info().kind),
-                                    choice.seq, compute.dtype});
+      model.emplace(choice.config, MicrobatchShape{samples, choice.seq, compute.dtype});
     });
     KernelContext kernels(group, compute, *model);
     const Profile profile = measure_profile(group, kernels, *model, seconds_);
@@ -86,7 +85,7 @@ class ProfileCommand final : public Command {
       if (group.rank() != 0) return;
       Rows heading = {{"device", compute.description},
                       {"model", fmt::format("{}, on microbatches of {} x {} tokens", choice.name,
-                                            model->shape().samples, choice.seq)}};
+                                            samples, choice.seq)}};
       for (const std::string& notice : compute.notices) heading.push_back({"note", notice});
       std::ranges::move(describe_kernels(kernels), std::back_inserter(heading));
       const std::string report =

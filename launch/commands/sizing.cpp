@@ -28,7 +28,7 @@ class SizingCommand final : public Command {
         .add("--microbatches", &run_.batch.microbatches,
              "microbatches in a step; by default as in `train`")
         .at_least(1);
-    recompute_.declare(flags);
+    memory_.declare_recompute(flags);
     flags.section("Cluster");
     flags.add("--hardware", &hardware_, "a hardware preset or file, as in `compare`");
     flags.add("--host-rate", &host_rate_, "bytes a second that move between a GPU and host memory");
@@ -46,7 +46,7 @@ class SizingCommand final : public Command {
     const double endurance = ssds_ * bytes_in("--ssd-endurance", endurance_);
     const Hardware hardware = find_hardware(hardware_);
     const ModelChoice& choice = run_.model = model_.resolve();
-    run_.memory.recompute = recompute_.resolve();
+    run_.memory.recompute = memory_.resolve().recompute;
     const OffloadLoad load = simulate_offload_load(run_, hardware, ranks_);
     const double step = load.step_seconds;
     const double bytes = load.saved_bytes;
@@ -92,7 +92,7 @@ class SizingCommand final : public Command {
 
  private:
   ModelFlags model_;
-  RecomputeFlag recompute_;
+  MemoryFlags memory_;
   RunDescription run_{.schedule = {"1f1b"}};
   int ranks_ = 1;
   std::string hardware_ = "h100";

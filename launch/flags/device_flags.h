@@ -11,36 +11,28 @@ namespace stagecraft {
 class DeviceFlags {
  public:
   void declare(Flags& flags) {
+    const auto stored = [&](const char* name, Flags::Target target, const char* help) -> auto& {
+      return flags.add(name, target, help).stored();
+    };
     flags.section("Device");
-    flags.add("--device", &device_, "auto takes CUDA if every rank sees a GPU")
-        .one_of({"auto", "cuda", "cpu"})
-        .stored();
-    flags.add("--dtype", &dtype_, "by default bf16 on CUDA; the CPU has only fp32")
-        .one_of({"bf16", "fp32"})
-        .stored();
+    stored("--device", &device_, "auto takes CUDA if every rank sees a GPU")
+        .one_of({"auto", "cuda", "cpu"});
+    stored("--dtype", &dtype_, "by default bf16 on CUDA; the CPU has only fp32")
+        .one_of({"bf16", "fp32"});
     flags
-        .add("--threads", &request_.threads,
-             "compute threads of a CPU rank; by default its share of the cores")
-        .at_least(1)
+        .add_count("--threads", &request_.threads,
+                   "compute threads of a CPU rank; by default its share of the cores")
         .at_most(1024);
     flags.add("--share-gpu", &share_gpu_, "let several ranks use one GPU, for testing");
-    flags
-        .add("--disable", &request_.disabled_paths,
-             "fast paths to switch off, such as cudnn-attention")
-        .stored();
-    flags
-        .add("--enable", &request_.enabled_paths,
-             "fast paths to switch on, where this GPU has them off by default")
-        .stored();
-    flags
-        .add("--sm-margin", &request_.ops.sm_margin,
-             "multiprocessors that the kernels leave to NCCL; by default it follows the GPU")
-        .at_least(0)
-        .stored();
-    flags
-        .add("--nondeterministic", &request_.ops.nondeterministic,
-             "allow faster kernels whose bits differ from run to run")
-        .stored();
+    stored("--disable", &request_.disabled_paths,
+           "fast paths to switch off, such as cudnn-attention");
+    stored("--enable", &request_.enabled_paths,
+           "fast paths to switch on, where this GPU has them off by default");
+    stored("--sm-margin", &request_.ops.sm_margin,
+           "multiprocessors that the kernels leave to NCCL; by default it follows the GPU")
+        .at_least(0);
+    stored("--nondeterministic", &request_.ops.nondeterministic,
+           "allow faster kernels whose bits differ from run to run");
   }
 
   ComputeRequest resolve() const {

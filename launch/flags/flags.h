@@ -60,6 +60,10 @@ class Flags {
   // Sets the heading under which --help lists the flags that are added next.
   void section(std::string title) { section_ = std::move(title); }
   Flag& add(std::string name, Target target, std::string help);
+  // Adds a flag for a number of things, which must be at least 1.
+  Flag& add_count(std::string name, Target target, std::string help) {
+    return add(std::move(name), target, std::move(help)).at_least(1);
+  }
 
   // Sets the variables, or throws std::invalid_argument. Returns the help text if --help is given.
   std::optional<std::string> parse(const std::vector<std::string>& arguments);

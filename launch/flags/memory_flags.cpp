@@ -1,10 +1,8 @@
 #include "launch/flags/memory_flags.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <stdexcept>
 
+#include "runtime/require.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -23,26 +21,23 @@ std::optional<std::int64_t> bytes_if_given(const char* flag, const std::string& 
 
 std::int64_t bytes_in(const char* flag, const std::string& text) {
   const std::optional<std::int64_t> bytes = parse_bytes(text);
-  if (bytes > 0) return *bytes;
-  throw std::invalid_argument(fmt::format(
+  require(
+      bytes > 0,
       "{} is '{}', but must be a number of bytes above 0; write it like 1500000, 1.5GB or 40GiB",
-      flag, text));
+      flag, text);
+  return *bytes;
 }
 
-void RecomputeFlag::declare(Flags& flags) {
+void MemoryFlags::declare_recompute(Flags& flags) {
   flags
-      .add("--recompute", &level_,
+      .add("--recompute", &recompute_,
            "what to recompute in the backward pass. selective: norms and activation functions. "
            "full: whole layers")
       .one_of({kRecomputeNames.begin(), kRecomputeNames.end()})
       .stored();
 }
 
-std::optional<Recompute> RecomputeFlag::resolve() const {
-  return level_.empty() ? std::nullopt : std::optional(named<Recompute>(kRecomputeNames, level_));
-}
-
-void TierFlags::declare(Flags& flags) {
+void MemoryFlags::declare_tiers(Flags& flags) {
   flags.add("--offload-dir", &folders_, "a folder on each SSD; by default the working folder");
   flags.add("--host-limit", &host_limit_,
             "the most host memory that a rank may pin for offload; the rest goes to its SSDs, if "
@@ -53,17 +48,10 @@ void TierFlags::declare(Flags& flags) {
       .one_of({"auto", "off"});
 }
 
-MemoryDescription TierFlags::resolve() const {
-  return {.folders = folders_,
-          .host_bytes = bytes_if_given("--host-limit", host_limit_),
-          .rate = bytes_if_given("--offload-rate", rate_),
-          .gpudirect = gpudirect_ == "auto"};
-}
-
 void MemoryFlags::declare(Flags& flags) {
   flags.section("Memory");
   flags.add("--memory-limit", &limit_, "bytes, such as 40GiB, that a rank may plan on its device");
-  recompute_.declare(flags);
+  declare_recompute(flags);
   flags
       .add("--offload", &offload_,
            "where idle tensors go; by default host, if a limit or the table needs it")
@@ -74,14 +62,17 @@ void MemoryFlags::declare(Flags& flags) {
            "be copied without stalling compute. lifetime: as many as --memory-limit needs. all: "
            "every activation")
       .one_of({kOffloadPolicyNames.begin(), kOffloadPolicyNames.end()});
-  tiers_.declare(flags);
+  declare_tiers(flags);
   flags.add("--ssd-endurance", &endurance_, "the bytes written that one SSD is rated for");
 }
 
 MemoryDescription MemoryFlags::resolve() const {
-  MemoryDescription memory = tiers_.resolve();
-  memory.limit = bytes_if_given("--memory-limit", limit_);
-  memory.recompute = recompute_.resolve();
+  MemoryDescription memory{.limit = bytes_if_given("--memory-limit", limit_),
+                           .folders = folders_,
+                           .host_bytes = bytes_if_given("--host-limit", host_limit_),
+                           .rate = bytes_if_given("--offload-rate", rate_),
+                           .gpudirect = gpudirect_ == "auto"};
+  if (!recompute_.empty()) memory.recompute = named<Recompute>(kRecomputeNames, recompute_);
   const bool bounds_host = memory.host_bytes.has_value();
   if (offload_ == "none") {
     memory.tiers.emplace();
@@ -93,11 +84,9 @@ MemoryDescription MemoryFlags::resolve() const {
     if (bounds_host) memory.tiers->push_back(Tier::host);
   }
   if (!policy_.empty()) memory.policy = named<OffloadPolicy>(kOffloadPolicyNames, policy_);
-  if (memory.policy == OffloadPolicy::lifetime && !memory.limit) {
-    throw std::invalid_argument(
-        "--offload-policy is 'lifetime', which offloads what a limit needs, but there is none; "
-        "give --memory-limit, or choose 'adaptive'");
-  }
+  require(memory.policy != OffloadPolicy::lifetime || memory.limit,
+          "--offload-policy is 'lifetime', which offloads what a limit needs, but there is none; "
+          "give --memory-limit, or choose 'adaptive'");
   return memory;
 }
 

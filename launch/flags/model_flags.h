@@ -15,8 +15,7 @@ class ModelFlags {
     return choose_resumed_model(options_, run, model_given);
   }
   bool chooses_bytes() const { return options_.tokenizer == "bytes"; }
-  bool given() const { return *this != ModelFlags(); }  // whether any of the flags was given
-  bool operator==(const ModelFlags&) const = default;
+  bool given() const { return options_ != ModelOptions(); }  // whether any of the flags was given
 
  private:
   ModelOptions options_;

@@ -10,7 +10,15 @@ namespace stagecraft {
 // The flags that name a model on disk, for the subcommands that use one as it is.
 class SavedModelFlags {
  public:
-  void declare(Flags& flags);
+  void declare(Flags& flags) {
+    flags.section("Model");
+    flags.add("--checkpoint", &checkpoint_,
+              "a run's --out folder, whose newest checkpoint is used, or one step's folder");
+    flags.add("--model", &model_, "a Hugging Face folder, in place of --checkpoint");
+    flags.add("--tokenizer", &tokenizer_,
+              "a folder or tokenizer.json, or `bytes`; by default the model's own");
+  }
+
   SavedChoice resolve() const { return choose_saved_model(checkpoint_, model_, tokenizer_); }
 
  private:

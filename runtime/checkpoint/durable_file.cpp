@@ -37,7 +37,8 @@ void Descriptor::sync() const {
   if (fsync(descriptor_) != 0) fail(path_);
 }
 
-void write_durably(const std::filesystem::path& path, std::span<const std::string_view> parts) {
+void write_durably(const std::filesystem::path& path,
+                   std::initializer_list<std::string_view> parts) {
   const Descriptor file(path, O_WRONLY | O_CREAT | O_TRUNC);
   for (const std::string_view part : parts) file.write(part);
   file.sync();

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
+#include <initializer_list>
 #include <string_view>
 
 // Writes that have reached the disk when they return. They throw std::runtime_error.
 namespace stagecraft {
 
-void write_durably(const std::filesystem::path& path, std::span<const std::string_view> parts);
+void write_durably(const std::filesystem::path& path,
+                   std::initializer_list<std::string_view> parts);
 // Makes the folder's entries, such as a rename in it, last.
 void sync_folder(const std::filesystem::path& path);
 

@@ -104,7 +104,7 @@ ExportedFiles export_model(const Model& model, const WeightSource& weights, Asse
   }
   for (const auto& [name, contents] : assets) {
     create_directories((target.draft() / name).parent_path());
-    write_durably(target.draft() / name, std::array<std::string_view, 1>{contents});
+    write_durably(target.draft() / name, {contents});
   }
   return target.publish();
 }

@@ -13,6 +13,7 @@
 #include "comm/gather.h"
 #include "runtime/checkpoint/model_settings.h"
 #include "runtime/checkpoint/step_folders.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -27,36 +28,28 @@ fs::path unique_path(const fs::path& folder, std::string_view prefix) {
 }
 
 // Names the setting by its flag.
-std::string describe(const Difference& change, const ModelConfig& config,
-                     const std::string& checkpoint) {
-  const auto& [name, now, before] = change;
-  if (name == "data") {
-    return fmt::format(
-        "--data is '{}' under this --tokenizer, --token-type, --text-field and --val-fraction, but "
-        "the run saved in '{}' had '{}'",
-        now, checkpoint, before);
-  }
-  if (name == "shuffle") {
-    return fmt::format("--no-shuffle makes the shuffle '{}', but the run saved in '{}' had '{}'",
-                       now, checkpoint, before);
-  }
-  return fmt::format("{} is '{}', but the run saved in '{}' had '{}'",
-                     flag_of_setting(name, config), now, checkpoint, before);
+std::string describe_change(const std::string& name, const PreparedRun& run) {
+  const std::string& now = run.settings().at(name);
+  if (name == "shuffle") return fmt::format("--no-shuffle makes the shuffle '{}'", now);
+  if (name != "data")
+    return fmt::format("{} is '{}'", flag_of_setting(name, run.model().config()), now);
+  return fmt::format(
+      "--data is '{}' under this --tokenizer, --token-type, --text-field and --val-fraction", now);
 }
 
-void require_same_run(const Checkpoint& checkpoint, const PreparedRun& job) {
-  Settings settings = job.settings();
+void require_same_run(const Checkpoint& checkpoint, const PreparedRun& run) {
+  Settings settings = run.settings();
   const Settings& saved = checkpoint.manifest().settings;
   // A flag that differs comes before the settings that only follow from it.
   settings.erase("data");
   settings.erase("positions");
-  std::optional<Difference> change = find_difference(settings, saved);
-  if (!change) change = find_difference(job.settings(), saved);
-  if (!change) return;
-  throw std::invalid_argument(
-      describe(*change, job.model().config(), checkpoint.folder()) +
-      ", and a resume keeps the model and the data; change it back, or start afresh with another "
-      "--out");
+  std::optional<std::string> name = find_difference(settings, saved);
+  if (!name) name = find_difference(run.settings(), saved);
+  if (!name) return;
+  throw std::invalid_argument(fmt::format(
+      "{}, but the run saved in '{}' had '{}', and a resume keeps the model and the data; change "
+      "it back, or start afresh with another --out",
+      describe_change(*name, run), checkpoint.folder().string(), saved.at(*name)));
 }
 
 }  // namespace
@@ -81,9 +74,6 @@ fs::path new_run_folder(ProcessGroup& group, const fs::path& parent) {
 }
 
 RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)) {
-  const auto refuse = [&](const std::string& why) {
-    return std::invalid_argument(fmt::format("--out names '{}', {}", path_.string(), why));
-  };
   std::string token;  // proves that the others see this very folder
   group.agree([&] {
     if (group.rank() != 0) return;
@@ -91,15 +81,15 @@ RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)
       create_directories(path_);
       lock_.emplace(path_ / ".stagecraft-lock", O_RDWR | O_CREAT);
     } catch (const std::runtime_error& error) {
-      throw refuse(fmt::format("which must be a folder that can be written ({}); choose another",
-                               error.what()));
+      throw std::invalid_argument(fmt::format(
+          "--out names '{}', which must be a folder that can be written ({}); choose another",
+          path_.string(), error.what()));
     }
     // A file system that has no locks fails in another way, and is trusted.
-    if (flock(lock_->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      throw refuse(
-          "but another job is using it, and only one may; wait for that job, or choose another "
-          "folder");
-    }
+    require(flock(lock_->get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
+            "--out names '{}', but another job is using it, and only one may; wait for that job, "
+            "or choose another folder",
+            path_.string());
     token = begin_draft().filename();
   });
   token = group.broadcast(token, 0);
@@ -109,9 +99,8 @@ RunFolder::RunFolder(ProcessGroup& group, fs::path path) : path_(std::move(path)
   if (group.rank() == 0) discard_drafts();
 }
 
-RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const PreparedRun& job) const {
-  const std::vector<std::int64_t> steps =
-      gather_lists(group, group.rank() == 0 ? saved_steps(path_) : std::vector<std::int64_t>{})[0];
+RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const PreparedRun& run) const {
+  const std::vector<std::int64_t> steps = this->steps(group);
   Resumption found;
   std::vector<std::string> damage;
   for (const std::int64_t step : steps) {
@@ -119,8 +108,8 @@ RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const PreparedRun& 
     group.agree([&] {
       try {
         found.checkpoint = std::make_unique<Checkpoint>(step_folder(path_, step));
-        require_same_run(*found.checkpoint, job);
-        found.checkpoint->verify(job.model(), job.layout().plan, group.rank());
+        require_same_run(*found.checkpoint, run);
+        found.checkpoint->verify(run.model(), run.layout().plan, group.rank());
       } catch (const DamagedCheckpoint& error) {
         fault = error.what();
       }
@@ -145,12 +134,12 @@ RunFolder::Resumption RunFolder::resume(ProcessGroup& group, const PreparedRun& 
   return found;
 }
 
-std::int64_t RunFolder::newest_step(ProcessGroup& group) const {
+std::vector<std::int64_t> RunFolder::steps(ProcessGroup& group) const {
   std::vector<std::int64_t> steps;
   group.agree([&] {
     if (group.rank() == 0) steps = saved_steps(path_);
   });
-  return gather(group, steps.empty() ? 0 : steps[0])[0];
+  return gather_lists(group, steps)[0];
 }
 
 std::string RunFolder::set_aside_diverged(ProcessGroup& group, std::int64_t healthy_step) const {
@@ -180,7 +169,7 @@ fs::path RunFolder::begin_draft() const {
 
 void RunFolder::commit(const fs::path& draft, const Manifest& manifest,
                        const Retention& retention) const {
-  write_durably(draft / kManifestName, std::array<std::string_view, 1>{to_text(manifest)});
+  write_durably(draft / kManifestName, {to_text(manifest)});
   sync_folder(draft);
   fs::rename(draft, step_folder(path_, manifest.progress.step));
   sync_folder(path_);

@@ -31,12 +31,12 @@ class RunFolder {
   };
   // The newest checkpoint that all ranks find whole; newer ones are set aside. Throws AgreedFailure
   // if it is of another model or other data, or if all are damaged. All ranks call this together.
-  Resumption resume(ProcessGroup& group, const PreparedRun& job) const;
+  Resumption resume(ProcessGroup& group, const PreparedRun& run) const;
 
   // All ranks call these two together.
 
-  // Returns 0 if there is no checkpoint.
-  std::int64_t newest_step(ProcessGroup& group) const;
+  // The steps that have a checkpoint, the newest first.
+  std::vector<std::int64_t> steps(ProcessGroup& group) const;
   // Renames the checkpoints after the last healthy one, so that nothing takes them for the run's
   // result. Returns, on rank 0, a sentence that says what is left.
   std::string set_aside_diverged(ProcessGroup& group, std::int64_t healthy_step) const;

@@ -12,6 +12,7 @@
 #include "runtime/checkpoint/retention.h"
 #include "runtime/checkpoint/saved_model.h"
 #include "runtime/checkpoint/step_folders.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -25,22 +26,20 @@ bool is_there(const fs::path& path) {
 
 void refuse_model_folder(const fs::path& folder) {
   for (const char* name : {kFolderWeightsName, kFolderIndexName, "rank-00000.safetensors"}) {
-    if (!is_there(folder / name)) continue;
-    throw std::invalid_argument(
-        fmt::format("--out names '{}', which holds a model's weights, and a run needs a folder of "
-                    "its own; choose another, and use `stagecraft export` afterwards",
-                    folder.string()));
+    require(!is_there(folder / name),
+            "--out names '{}', which holds a model's weights, and a run needs a folder of its own; "
+            "choose another, and use `stagecraft export` afterwards",
+            folder.string());
   }
 }
 
-// The newest two steps whose manifests and assets are whole, padded with zeros. RunFolder::resume
-// reports the damaged ones later.
+// The newest two steps whose manifests and assets are whole. RunFolder::resume reports
+// the damaged ones later.
 std::vector<std::int64_t> readable_steps(const fs::path& folder) {
-  std::error_code ignored;
+  if (std::error_code ignored; !is_directory(folder, ignored)) return {};
   std::vector<std::int64_t> steps;
   std::string damage;
-  for (const std::int64_t step :
-       is_directory(folder, ignored) ? saved_steps(folder) : std::vector<std::int64_t>{}) {
+  for (const std::int64_t step : saved_steps(folder)) {
     try {
       Checkpoint(step_folder(folder, step)).verify_assets();
       steps.push_back(step);
@@ -52,24 +51,23 @@ std::vector<std::int64_t> readable_steps(const fs::path& folder) {
   if (steps.empty() && !damage.empty())
     throw std::invalid_argument(no_whole_checkpoint(folder, damage));
   if (steps.empty()) refuse_model_folder(folder);
-  steps.resize(2);
   return steps;
 }
 
 // Returns 1 for a flag that has no count.
-std::int64_t count_in(const FlagWords& flags, const std::string& name) {
-  const auto found = flags.find(name);
+std::int64_t count_of(const SavedRun& run, const std::string& flag) {
+  const std::string word = run.word(flag);
   std::int64_t count = 1;
-  if (found != flags.end() && !found->second.empty()) {
-    const std::string& word = found->second[0];
-    std::from_chars(word.data(), word.data() + word.size(), count);
-  }
+  std::from_chars(word.data(), word.data() + word.size(), count);
   return std::clamp<std::int64_t>(count, 1, 1 << 24);
 }
 
 // Fills in the flags of a checkpoint of version 0.1.0, which stored none. Its batch follows from
 // the progress since the checkpoint before, or since the start.
-void describe_released(SavedRun& run, const Progress& before) {
+void describe_released(SavedRun& run, const std::vector<std::int64_t>& newest) {
+  Progress before;
+  if (newest.size() > 1)
+    before = Checkpoint(step_folder(run.folder, newest[1])).manifest().progress;
   const Progress& progress = run.manifest.progress;
   const std::int64_t steps = std::max<std::int64_t>(progress.step - before.step, 1);
   run.batch.samples = (progress.samples - before.samples + steps / 2) / steps;
@@ -98,11 +96,10 @@ void require_files(const FlagWords& inherited, const SavedRun& saved) {
   for (const std::string name : {"--data", "--val-data", "--schedule"}) {
     if (!inherited.contains(name)) continue;
     for (const std::string& word : inherited.at(name)) {
-      if (!word.starts_with('/') || is_there(word)) continue;
-      throw std::invalid_argument(
-          fmt::format("the run in '{}' has '{}' as its {}, but that file is gone; give {} again{}",
-                      saved.folder.string(), word, name, name,
-                      name == "--val-data" ? ", or --val-data '' for none" : ""));
+      require(!word.starts_with('/') || is_there(word),
+              "the run in '{}' has '{}' as its {}, but that file is gone; give {} again{}",
+              saved.folder.string(), word, name, name,
+              name == "--val-data" ? ", or --val-data '' for none" : "");
     }
   }
 }
@@ -120,7 +117,7 @@ std::optional<SavedRun> find_saved_run(ProcessGroup& group, const fs::path& fold
     if (group.rank() == 0) steps = readable_steps(folder);
   });
   steps = gather_lists(group, steps)[0];
-  if (steps[0] == 0) return std::nullopt;
+  if (steps.empty()) return std::nullopt;
 
   SavedRun run{.folder = folder, .checkpoint = step_folder(folder, steps[0])};
   group.agree([&] {
@@ -128,13 +125,10 @@ std::optional<SavedRun> find_saved_run(ProcessGroup& group, const fs::path& fold
     run.manifest = Checkpoint(run.checkpoint).manifest();
     follow_moved_files(run.manifest.run, folder);
     if (run.has_all_flags()) {
-      const FlagWords& flags = run.manifest.run.flags;
-      run.batch = {count_in(flags, "--global-batch"), count_in(flags, "--microbatch-size"),
-                   static_cast<int>(count_in(flags, "--replicas"))};
+      run.batch = {count_of(run, "--global-batch"), count_of(run, "--microbatch-size"),
+                   static_cast<int>(count_of(run, "--replicas"))};
     } else {
-      describe_released(run, steps[1] == 0
-                                 ? Progress{}
-                                 : Checkpoint(step_folder(folder, steps[1])).manifest().progress);
+      describe_released(run, steps);
     }
   });
   return run;
@@ -178,12 +172,10 @@ void require_same_start(const SavedRun& run, const std::string& model) {
   } else {
     const fs::path folder = canonical(fs::path(find_saved_model(model).folder));
     if (equivalent(folder, run.checkpoint)) return;
-    if (equivalent(folder.parent_path(), run.folder)) {
-      throw std::invalid_argument(fmt::format(
-          "--model is '{}', but --out resumes from the later '{}'; to go back, move the later "
-          "steps' folders out of '{}', or give another --out to start afresh from those weights",
-          model, run.checkpoint.string(), run.folder.string()));
-    }
+    require(!equivalent(folder.parent_path(), run.folder),
+            "--model is '{}', but --out resumes from the later '{}'; to go back, move the later "
+            "steps' folders out of '{}', or give another --out to start afresh from those weights",
+            model, run.checkpoint.string(), run.folder.string());
     const std::string& weights = run.manifest.run.first_weights;
     if (weights.empty() ? start.empty() || absolute_path(model) == start
                         : weights == weights_fingerprint(folder)) {

@@ -10,9 +10,8 @@ Saver::Saver(ProcessGroup& group, const RunFolder& folder, const PreparedRun& ru
              StoredFlags flags)
     : group_(group),
       folder_(folder),
-      stream_(run.kernels().stream()),
+      run_(run),
       snapshot_(run.kernels().device(), run.model(), run.layout().plan, group.rank()),
-      assets_(run.assets()),
       manifest_{.settings = run.settings(),
                 .byte_tokens = run.training_data().corpus().has_bytes(),
                 .run = std::move(flags)} {}
@@ -24,7 +23,7 @@ void Saver::save(const ParameterStore& store, const Progress& progress, const Re
   manifest_.history = history;
   retention_ = retention;
   agree([&] {
-    snapshot_.take(store, stream_);
+    snapshot_.take(store, run_.kernels().stream());
     if (group_.rank() == 0) draft_ = folder_.begin_draft();
   });
   draft_ = folder_.path() / group_.broadcast(draft_.filename(), 0);
@@ -59,8 +58,8 @@ void Saver::advance() {
     manifest_.files.clear();
     for (const std::string& part : parts)
       manifest_.files.push_back(parse_manifest(part, draft_).files.at(0));
-    for (const auto& [name, contents] : assets_) {
-      write_durably(draft_ / name, std::array<std::string_view, 1>{contents});
+    for (const auto& [name, contents] : run_.assets()) {
+      write_durably(draft_ / name, {contents});
       manifest_.assets[name] = checksum_of(contents);
     }
     folder_.commit(draft_, manifest_, retention_);

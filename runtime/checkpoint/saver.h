@@ -30,9 +30,8 @@ class Saver {
 
   ProcessGroup& group_;
   const RunFolder& folder_;
-  Stream& stream_;
+  const PreparedRun& run_;
   Snapshot snapshot_;
-  const Assets& assets_;
 
   State state_ = State::idle;
   std::filesystem::path draft_;

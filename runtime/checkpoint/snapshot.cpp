@@ -46,7 +46,7 @@ std::string Snapshot::header() const {
 ShardFile Snapshot::write(const std::filesystem::path& folder) const {
   const std::string head = header();
   const std::string_view data(reinterpret_cast<const char*>(data_.get()), bytes_);
-  write_durably(folder / file_name_, std::array<std::string_view, 2>{head, data});
+  write_durably(folder / file_name_, {head, data});
 
   ShardFile file{
       .name = file_name_, .bytes = std::ssize(head) + bytes_, .header_checksum = checksum_of(head)};

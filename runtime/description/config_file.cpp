@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "model/files/text_file.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -22,10 +23,10 @@ std::string word_of(const toml::node& node, const ConfigEntry& entry) {
       entry.place, entry.key));
 }
 
-ConfigEntry entry_of(std::string key, const toml::node& node, const std::string& path) {
-  std::ranges::replace(key, '_', '-');
-  ConfigEntry entry{.key = std::move(key),
+ConfigEntry entry_of(const toml::key& key, const toml::node& node, const std::string& path) {
+  ConfigEntry entry{.key = std::string(key.str()),
                     .place = fmt::format("{} line {}", path, node.source().begin.line)};
+  std::ranges::replace(entry.key, '_', '-');
   if (const toml::array* array = node.as_array()) {
     for (const toml::node& element : *array) entry.words.push_back(word_of(element, entry));
   } else {
@@ -42,11 +43,9 @@ void refuse_deep_keys(std::string_view text, const std::string& path) {
   for (const char letter : text) {
     if (letter == '\n') ++line;
     if (letter == '\n') dots = 0;
-    if (letter == '.' && ++dots > kMostDots) {
-      throw std::invalid_argument(fmt::format(
-          "{} line {} has more than {} dots, which is the most that a line may have; break it up",
-          path, line, kMostDots));
-    }
+    require(letter != '.' || ++dots <= kMostDots,
+            "{} line {} has more than {} dots, which is the most that a line may have; break it up",
+            path, line, kMostDots);
   }
 }
 
@@ -64,16 +63,13 @@ std::vector<ConfigEntry> read_config_file(const std::string& path, const std::st
                     error.source().begin.line, error.description()));
   }
 
-  std::vector<ConfigEntry> entries;
   const toml::table* own = root[command].as_table();
+  std::vector<ConfigEntry> entries;
   for (const auto& [key, node] : root) {
-    if (&node != own) entries.push_back(entry_of(std::string(key.str()), node, path));
+    if (&node != own) entries.push_back(entry_of(key, node, path));
   }
-  if (own != nullptr) {
-    for (const auto& [key, node] : *own) {
-      entries.push_back(entry_of(std::string(key.str()), node, path));
-    }
-  }
+  if (own == nullptr) return entries;
+  for (const auto& [key, node] : *own) entries.push_back(entry_of(key, node, path));
   return entries;
 }
 

@@ -14,6 +14,7 @@
 #include "runtime/data/mismatches.h"
 #include "runtime/description/presets.h"
 #include "runtime/description/run_description.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -74,12 +75,10 @@ ModelChoice from_folder(const std::string& path, const ModelOptions& options, co
         fmt::format("{} is {}, but the weights in '{}' fix it at {}; leave the flag out, or {}",
                     ours->flag, ours->text, path, theirs->text, remedy));
   }
-  if (options.head == "tied" && !saved.config.tied) {
-    throw std::invalid_argument(
-        fmt::format("--head is tied, but '{}' has a head of its own, which tying would lose; leave "
-                    "the flag out",
-                    path));
-  }
+  require(options.head != "tied" || saved.config.tied,
+          "--head is tied, but '{}' has a head of its own, which tying would lose; leave "
+          "the flag out",
+          path);
   return {.name = saved.folder,
           .config = saved.config,
           .folder = saved.folder,
@@ -90,19 +89,18 @@ ModelChoice from_folder(const std::string& path, const ModelOptions& options, co
 
 // Refuses a flag that sets a trait which the model's family lacks.
 void require_traits(const Family& family, const ModelOptions& options) {
-  const auto require = [&](bool given, const char* flag, const auto& has_trait) {
-    if (!given || has_trait(family)) return;
+  const auto check = [&](bool given, const char* flag, const auto& has_trait) {
     const Family& other = *std::ranges::find_if(kFamilies, has_trait);
-    throw std::invalid_argument(
-        fmt::format("{0} is for {1} models, but this is a {2}; leave it out, or use a {1} model or "
-                    "--family {3}",
-                    flag, other.title, family.title, other.name));
+    require(!given || has_trait(family),
+            "{0} is for {1} models, but this is a {2}; leave it out, or use a {1} model or "
+            "--family {3}",
+            flag, other.title, family.title, other.name);
   };
   const auto grouped = [](const Family& each) { return each.grouped_heads; };
   const auto rotary = [](const Family& each) { return each.positions == Positions::rotary; };
-  require(options.kv_heads.has_value(), "--kv-heads", grouped);
-  require(options.head_size.has_value(), "--head-size", grouped);
-  require(options.rope_theta.has_value(), "--rope-theta", rotary);
+  check(options.kv_heads.has_value(), "--kv-heads", grouped);
+  check(options.head_size.has_value(), "--head-size", grouped);
+  check(options.rope_theta.has_value(), "--rope-theta", rotary);
 }
 
 // Applies the flags that presets and folders take alike, and checks the result.
@@ -129,10 +127,9 @@ ModelChoice completed(ModelChoice choice, const ModelOptions& options) {
 const Preset& preset_of_run(const std::string& start, const ModelConfig& config,
                             const ModelOptions& options) {
   const auto found = std::ranges::find_if(presets(), [&](const Preset& each) {
-    return start.empty()
-               ? each.config.blocks == config.blocks && each.config.hidden == config.hidden &&
-                     each.config.family == config.family && !options.layers && !options.hidden
-               : each.name == start;
+    if (!start.empty()) return each.name == start;
+    return each.config.blocks == config.blocks && each.config.hidden == config.hidden &&
+           each.config.family == config.family && !options.layers && !options.hidden;
   });
   return found == presets().end() ? presets().front() : *found;
 }
@@ -146,26 +143,22 @@ std::int64_t ModelChoice::microbatch_size_on(DeviceKind device) const {
 ModelChoice choose_model(const ModelOptions& options) {
   if (const Preset* preset = options.model.empty() ? presets().data() : find_preset(options.model))
     return completed(from_preset(*preset, options), options);
-  if (std::error_code ignored; !std::filesystem::is_directory(options.model, ignored)) {
-    throw std::invalid_argument(
-        fmt::format("--model is '{}', but must be a preset, or a Hugging Face folder or checkpoint "
-                    "on this machine; download the folder, or choose from {}",
-                    options.model, preset_names()));
-  }
+  std::error_code ignored;
+  require(std::filesystem::is_directory(options.model, ignored),
+          "--model is '{}', but must be a preset, or a Hugging Face folder or checkpoint on this "
+          "machine; download the folder, or choose from {}",
+          options.model, preset_names());
   return completed(from_folder(options.model, options, "use a preset"), options);
 }
 
 ModelChoice choose_resumed_model(ModelOptions options, const SavedRun& run, bool model_given) {
   const bool is_preset = find_preset(options.model) != nullptr;
   const std::string start = run.word("--model");
-  if (model_given && !is_preset) {
-    require_same_start(run, options.model);
-  } else if (model_given && !start.empty() && options.model != start) {
-    throw std::invalid_argument(
-        fmt::format("--model is '{}', but the run in '{}' began from '{}'; leave --model out to "
-                    "resume that run, or start afresh with another --out",
-                    options.model, run.folder.string(), start));
-  }
+  if (model_given && !is_preset) require_same_start(run, options.model);
+  require(!model_given || !is_preset || start.empty() || options.model == start,
+          "--model is '{}', but the run in '{}' began from '{}'; leave --model out to resume that "
+          "run, or start afresh with another --out",
+          options.model, run.folder.string(), start);
 
   // The checkpoint's copy stands in for the run's tokenizer, which may be gone.
   std::string& tokenizer = options.tokenizer;
@@ -192,25 +185,22 @@ ModelChoice choose_resumed_model(ModelOptions options, const SavedRun& run, bool
 
 SavedChoice choose_saved_model(const std::string& checkpoint, const std::string& model,
                                const std::string& tokenizer) {
-  if (checkpoint.empty() == model.empty()) {
-    throw std::invalid_argument(
-        fmt::format("{} named, and one is needed; give either --checkpoint DIR or --model FOLDER",
-                    model.empty() ? "no model is" : "two models are"));
-  }
+  require(checkpoint.empty() != model.empty(),
+          "{} named, and one is needed; give either --checkpoint DIR or --model FOLDER",
+          model.empty() ? "no model is" : "two models are");
   SavedChoice choice{find_saved_model(checkpoint + model)};
   validate(choice.config, {.seq = choice.usual_seq});
   if (tokenizer == "bytes") {
     choice.byte_tokens = true;
   } else if (tokenizer.empty()) {
     if (!tokenizer_files(choice.folder).empty()) choice.tokenizer = choice.folder;
-  } else if (!tokenizer_files(tokenizer).empty()) {
+  } else {
+    require(!tokenizer_files(tokenizer).empty(),
+            "--tokenizer is '{}', but there is none there; name a tokenizer.json, or a folder that "
+            "has one or vocab.json and merges.txt",
+            tokenizer);
     check_tokenizer_matches(tokenizer, choice.folder);
     choice.tokenizer = tokenizer;
-  } else {
-    throw std::invalid_argument(fmt::format(
-        "--tokenizer is '{}', but there is none there; name a tokenizer.json, or a folder that has "
-        "one or vocab.json and merges.txt",
-        tokenizer));
   }
   return choice;
 }

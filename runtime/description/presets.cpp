@@ -28,49 +28,35 @@ constexpr BaseMicrobatch fixed(std::int64_t samples) { return {.samples = sample
 
 constexpr std::array kPresets = {
     // For bytes of text, on a CPU.
-    Preset{"tiny", shape(4, 128, 4, 256, 0), 64, {2}, 2e-3},
-    Preset{"small", shape(8, 384, 6, 256, 0), 256, {2}, 1e-3},
-    Preset{"llama-tiny", llama(shape(4, 128, 4, 256, 0), 2, 384), 64, {2}, 2e-3},
+    Preset{"tiny", shape(4, 128, 4, 256, 0), 64, 2e-3, {2}},
+    Preset{"small", shape(8, 384, 6, 256, 0), 256, 1e-3, {2}},
+    Preset{"llama-tiny", llama(shape(4, 128, 4, 256, 0), 2, 384), 64, 2e-3, {2}},
 
-    Preset{"gpt2-124m", shape(12, 768, 12, 50257, 1024), 1024, {1}, 6e-4},
-    Preset{"gpt2-350m", shape(24, 1024, 16, 50257, 1024), 1024, {1}, 3e-4},
-    Preset{"gpt2-774m", shape(36, 1280, 20, 50257, 1024), 1024, {1}, 2.5e-4},
-    Preset{"gpt2-1.5b", shape(48, 1600, 25, 50257, 1024), 1024, {1}, 2e-4},
+    Preset{"gpt2-124m", shape(12, 768, 12, 50257, 1024), 1024, 6e-4},
+    Preset{"gpt2-350m", shape(24, 1024, 16, 50257, 1024), 1024, 3e-4},
+    Preset{"gpt2-774m", shape(36, 1280, 20, 50257, 1024), 1024, 2.5e-4},
+    Preset{"gpt2-1.5b", shape(48, 1600, 25, 50257, 1024), 1024, 2e-4},
 
     // SmolLM2's smallest, Llama 2, Llama 3.2 (1B and 3B) and Llama 3.1.
-    Preset{"llama-135m",
-           llama(shape(30, 576, 9, 49152, 8192), 3, 1536, {.theta = 100000}),
-           2048,
-           {1},
+    Preset{"llama-135m", llama(shape(30, 576, 9, 49152, 8192), 3, 1536, {.theta = 100000}), 2048,
            6e-4},
-    Preset{"llama2-7b", llama(shape(32, 4096, 32, 32000, 4096, false), 32, 11008), 4096, {1}, 3e-4},
-    Preset{"llama3-1b",
-           llama(shape(16, 2048, 32, 128256, 131072), 8, 8192, llama3_rope(32)),
-           8192,
-           {1},
+    Preset{"llama2-7b", llama(shape(32, 4096, 32, 32000, 4096, false), 32, 11008), 4096, 3e-4},
+    Preset{"llama3-1b", llama(shape(16, 2048, 32, 128256, 131072), 8, 8192, llama3_rope(32)), 8192,
            4e-4},
-    Preset{"llama3-3b",
-           llama(shape(28, 3072, 24, 128256, 131072), 8, 8192, llama3_rope(32)),
-           8192,
-           {1},
+    Preset{"llama3-3b", llama(shape(28, 3072, 24, 128256, 131072), 8, 8192, llama3_rope(32)), 8192,
            3e-4},
-    Preset{"llama3-8b",
-           llama(shape(32, 4096, 32, 128256, 131072, false), 8, 14336, llama3_rope(8)),
-           8192,
-           {1},
-           3e-4},
+    Preset{"llama3-8b", llama(shape(32, 4096, 32, 128256, 131072, false), 8, 14336, llama3_rope(8)),
+           8192, 3e-4},
     Preset{"llama3-70b",
-           llama(shape(80, 8192, 64, 128256, 131072, false), 8, 28672, llama3_rope(8)),
-           8192,
-           {1},
+           llama(shape(80, 8192, 64, 128256, 131072, false), 8, 28672, llama3_rope(8)), 8192,
            1.5e-4},
 
     // The models of "Zero Bubble Pipeline Parallelism" (arXiv 2401.10241), with untied heads and
     // its microbatch sizes.
-    Preset{"zb-1.5b", shape(22, 2304, 24, 50257, 1024, false), 1024, fixed(6), 2e-4},
-    Preset{"zb-6.2b", shape(30, 4096, 32, 50257, 1024, false), 1024, fixed(3), 1.2e-4},
-    Preset{"zb-14.6b", shape(46, 5120, 40, 50257, 1024, false), 1024, fixed(1), 1e-4},
-    Preset{"zb-28.3b", shape(62, 6144, 48, 50257, 1024, false), 1024, fixed(1), 1e-4}};
+    Preset{"zb-1.5b", shape(22, 2304, 24, 50257, 1024, false), 1024, 2e-4, fixed(6)},
+    Preset{"zb-6.2b", shape(30, 4096, 32, 50257, 1024, false), 1024, 1.2e-4, fixed(3)},
+    Preset{"zb-14.6b", shape(46, 5120, 40, 50257, 1024, false), 1024, 1e-4, fixed(1)},
+    Preset{"zb-28.3b", shape(62, 6144, 48, 50257, 1024, false), 1024, 1e-4, fixed(1)}};
 
 }  // namespace
 

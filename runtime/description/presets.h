@@ -15,8 +15,8 @@ struct Preset {
   std::string_view name;
   ModelConfig config;  // `positions` grows to the sequence length if that is longer
   std::int64_t seq;
-  BaseMicrobatch microbatch;
   double lr;
+  BaseMicrobatch microbatch = {};
 };
 
 // The first is the default.

@@ -1,20 +1,16 @@
 #include "runtime/description/run_description.h"
 
-#include <fmt/core.h>
-
-#include <stdexcept>
-
+#include "runtime/require.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft {
 
 Mesh MeshDescription::over(int ranks) const {
-  if (ranks % replicas != 0) {
-    throw std::invalid_argument(fmt::format(
-        "{} replicas do not divide {} ranks, and each needs a pipeline of the same length; start a "
-        "multiple of {} ranks, or change --replicas",
-        replicas, ranks, replicas));
-  }
+  require(
+      ranks % replicas == 0,
+      "{} replicas do not divide {} ranks, and each needs a pipeline of the same length; start a "
+      "multiple of {} ranks, or change --replicas",
+      replicas, ranks, replicas);
   return {.data = replicas, .pipeline = ranks / replicas};
 }
 

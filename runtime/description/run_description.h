@@ -1,13 +1,14 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "model/layers/layer.h"
-#include "runtime/description/learning_rate.h"
 #include "runtime/description/model_choice.h"
 #include "runtime/optimizer/optimizer.h"
 #include "scheduler/lowering/plan.h"
@@ -80,6 +81,20 @@ struct MemoryDescription {
   std::optional<std::int64_t> host_bytes;  // the most that a rank may pin
   std::optional<double> rate;              // of copies in bytes/s, in place of a measurement
   bool gpudirect = true;
+};
+
+struct LearningRate {
+  double peak = 0;
+  double floor = 0;  // equal to the peak for a constant rate
+  std::int64_t warmup = 0;
+
+  // Rises in a line through the warm-up, then falls by half a cosine to the floor at the last step.
+  double at(std::int64_t step, std::int64_t last_step) const {
+    if (step <= warmup) return peak * static_cast<double>(step) / static_cast<double>(warmup);
+    const double progress =
+        static_cast<double>(step - warmup) / static_cast<double>(last_step - warmup);
+    return floor + (peak - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
+  }
 };
 
 struct OptimizerDescription {

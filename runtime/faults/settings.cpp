@@ -7,11 +7,10 @@
 
 namespace stagecraft {
 
-std::optional<Difference> find_difference(const Settings& first, const Settings& second) {
+std::optional<std::string> find_difference(const Settings& first, const Settings& second) {
   for (const auto& [name, value] : first) {
     const auto other = second.find(name);
-    if (other != second.end() && other->second != value)
-      return Difference{name, value, other->second};
+    if (other != second.end() && other->second != value) return name;
   }
   return std::nullopt;
 }
@@ -24,12 +23,11 @@ void require_same_settings(ProcessGroup& group, const Settings& own) {
   for (std::string name; std::getline(fields, name, '\0');)
     std::getline(fields, leader[name], '\0');
   group.agree([&] {
-    if (const std::optional<Difference> difference = find_difference(own, leader)) {
+    if (const std::optional<std::string> name = find_difference(own, leader)) {
       throw std::invalid_argument(
           fmt::format("{} is '{}', but on rank 0 it is '{}', and all ranks must agree; give every "
-                      "rank the same "
-                      "program, flags and files",
-                      difference->name, difference->first, difference->second));
+                      "rank the same program, flags and files",
+                      *name, own.at(*name), leader.at(*name)));
     }
   });
 }

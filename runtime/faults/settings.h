@@ -11,14 +11,8 @@ namespace stagecraft {
 // Values as text, by the name that a user knows them by.
 using Settings = std::map<std::string, std::string>;
 
-struct Difference {
-  std::string name;
-  std::string first;
-  std::string second;
-};
-
-// The first setting that both have, with different values.
-std::optional<Difference> find_difference(const Settings& first, const Settings& second);
+// The name of the first setting that both have, with different values.
+std::optional<std::string> find_difference(const Settings& first, const Settings& second);
 
 // All ranks call this together. Throws AgreedFailure unless they have rank 0's settings.
 void require_same_settings(ProcessGroup& group, const Settings& own);

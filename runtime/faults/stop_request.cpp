@@ -25,20 +25,17 @@ void handle(int number, void (*handler)(int)) {
   sigaction(number, &action, nullptr);
 }
 
-// A step can be long. A user who sees no answer presses Ctrl-C again, and loses the work.
-void acknowledge_interrupt() {
-  constexpr std::string_view kText =
-      "\nstagecraft: finishing the step and saving; another Ctrl-C quits without saving\n";
-  const int error = errno;
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kText.data(), kText.size());
-  errno = error;
-}
-
 void on_interrupt(int number) {
   signalled = kInterrupted;
   if (first_interrupt.load() == Clock::time_point::max()) {
     first_interrupt = Clock::now();
-    return acknowledge_interrupt();
+    // A step can be long. A user who sees no answer presses Ctrl-C again, and loses the work.
+    constexpr std::string_view kText =
+        "\nstagecraft: finishing the step and saving; another Ctrl-C quits without saving\n";
+    const int error = errno;
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kText.data(), kText.size());
+    errno = error;
+    return;
   }
   // Programs such as `timeout` deliver one interrupt twice in quick succession.
   if (Clock::now() - first_interrupt.load() < std::chrono::seconds(1)) return;
@@ -62,19 +59,15 @@ void listen_for_interrupts() {
     handle(SIGHUP, [](int /*signal*/) { signalled = "SIGHUP came"; });
 }
 
-const char* StopRequest::own_reason(int rank, double needed) const {
-  if (const char* reason = signalled) return reason;
-  if (rank != 0) return "";
-  std::error_code ignored;
-  if (exists(file_, ignored)) return "the stop file appeared";
-  const std::chrono::duration<double> elapsed = Clock::now() - kProcessStart;
-  return time_limit_ && elapsed.count() + needed > *time_limit_ ? "the time limit is near" : "";
-}
-
 std::optional<std::string> StopRequest::poll(ProcessGroup& group, double needed) {
-  const std::string_view reason = own_reason(group.rank(), needed);
-  if (!group.any(!reason.empty())) return std::nullopt;
-  return std::ranges::max(group.all_gather(std::string(reason)));
+  const char* reason = signalled;
+  if (reason == nullptr && group.rank() == 0) {
+    const std::chrono::duration<double> elapsed = Clock::now() - kProcessStart;
+    if (time_limit_ && elapsed.count() + needed > *time_limit_) reason = "the time limit is near";
+    if (std::error_code ignored; exists(file_, ignored)) reason = "the stop file appeared";
+  }
+  if (!group.any(reason != nullptr)) return std::nullopt;
+  return std::ranges::max(group.all_gather(reason != nullptr ? reason : ""));
 }
 
 bool StopRequest::clear(ProcessGroup& group) const {

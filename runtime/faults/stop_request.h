@@ -31,8 +31,6 @@ class StopRequest {
   bool clear(ProcessGroup& group) const;
 
  private:
-  const char* own_reason(int rank, double needed) const;
-
   std::filesystem::path file_;
   std::optional<double> time_limit_;
 };

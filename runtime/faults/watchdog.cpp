@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <sstream>
 #include <stdexcept>
 
@@ -21,6 +22,15 @@ double tick_of(double timeout) { return std::min(timeout / kTicksInATimeout, kLo
 double patience_of(double timeout, int rank) {
   const double margin = std::min(timeout / 2, 3 + 6 * tick_of(timeout));
   return timeout - margin + std::min(rank, 2) * 2 * tick_of(timeout);
+}
+
+// Calls `work` once a tick, until the thread is told to stop.
+void repeat(const std::stop_token& stop, double tick, const std::function<void()>& work) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any sleeper;
+  const auto stops = [&] { return stop.stop_requested(); };
+  while (!sleeper.wait_for(lock, stop, std::chrono::duration<double>(tick), stops)) work();
 }
 
 std::string encode(const Activity& activity) {
@@ -43,18 +53,8 @@ Watchdog::Watchdog(ProcessGroup& group, double timeout_seconds)
   for (int rank = 0; rank < group.size(); ++rank) {
     if (group.rank() == 0 || rank == 0 || rank == group.rank()) ranks_[rank].host = hosts[rank];
   }
-  messenger_ = std::thread([this] { repeat([this] { exchange_news(); }); });
-  judge_ = std::thread([this] { repeat([this] { judge(); }); });
-}
-
-Watchdog::~Watchdog() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-  }
-  closed_.notify_all();
-  judge_.join();
-  messenger_.join();
+  messenger_ = std::jthread(repeat, tick_of(timeout_), [this] { exchange_news(); });
+  judge_ = std::jthread(repeat, tick_of(timeout_), [this] { judge(); });
 }
 
 void Watchdog::enter(const char* phase) {
@@ -115,16 +115,6 @@ void Watchdog::judge() {
   }
   if (const auto stall = find_stall(ranks_, patience_of(timeout_, group_.rank())))
     throw std::runtime_error(*stall);
-}
-
-void Watchdog::repeat(const std::function<void()>& work) {
-  const std::chrono::duration<double> tick(tick_of(timeout_));
-  std::unique_lock lock(mutex_);
-  while (!closed_.wait_for(lock, tick, [this] { return closing_; })) {
-    lock.unlock();
-    work();
-    lock.lock();
-  }
 }
 
 }  // namespace stagecraft

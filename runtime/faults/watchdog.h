@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -19,7 +18,6 @@ class Watchdog {
  public:
   // All ranks call this together.
   Watchdog(ProcessGroup& group, double timeout_seconds);
-  ~Watchdog();
 
   // The main thread has begun a phase, such as "loading weights", which counts as progress.
   void enter(const char* phase);
@@ -42,8 +40,6 @@ class Watchdog {
   void exchange_news();
   void hear(int rank, const Activity& activity);
   void judge();
-  // Calls `work` once a tick, until the watchdog closes.
-  void repeat(const std::function<void()>& work);
 
   ProcessGroup& group_;
   double timeout_;
@@ -53,14 +49,12 @@ class Watchdog {
   std::function<std::optional<Activity>()> probe_;
 
   std::mutex mutex_;
-  std::condition_variable closed_;
-  bool closing_ = false;
   const char* phase_ = "starting";
   std::int64_t phases_ = 0;
   std::vector<RankWatch> ranks_;
 
-  std::thread messenger_;  // may block in MPI or CUDA
-  std::thread judge_;      // never blocks
+  std::jthread messenger_;  // may block in MPI or CUDA
+  std::jthread judge_;      // never blocks
 };
 
 }  // namespace stagecraft

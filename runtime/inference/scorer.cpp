@@ -12,15 +12,14 @@
 
 namespace stagecraft {
 
-Scorer::Scorer(const RunDescription& description, const SavedModel& saved, RealMachine& machine,
+Scorer::Scorer(const RunDescription& description, const SavedModel& saved, Machine& machine,
                Watchdog& watchdog, std::optional<std::int64_t> most_batches)
     : machine_(machine), watchdog_(watchdog), notices_(saved.notices) {
   ProcessGroup& group = machine.group();
   watchdog.enter("loading data");
   std::optional<Corpus> opened;
-  const RunShape shape = shape_run(description, machine, [&] {
-    return opened.emplace(open_corpus(description, saved)).size();
-  });
+  const RunShape shape = shape_run(
+      description, machine, [&] { return opened.emplace(open_corpus(description, saved)).size(); });
   const Corpus& corpus = opened.value();
   std::unique_ptr<WeightSource> weights;
   group.agree([&] {

@@ -23,7 +23,7 @@ struct ModelLoss {
 class Scorer {
  public:
   // The description is for Purpose::evaluate. The machine and the watchdog must outlive the scorer.
-  Scorer(const RunDescription& description, const SavedModel& saved, RealMachine& machine,
+  Scorer(const RunDescription& description, const SavedModel& saved, Machine& machine,
          Watchdog& watchdog, std::optional<std::int64_t> most_batches);
 
   const RunPlan& plan() const { return plan_; }
@@ -36,7 +36,7 @@ class Scorer {
  private:
   Corpus open_corpus(const RunDescription& description, const SavedModel& saved);
 
-  RealMachine& machine_;
+  Machine& machine_;
   Watchdog& watchdog_;
   std::vector<std::string> notices_;
   std::optional<Loader> loader_;

@@ -11,7 +11,7 @@ OffloadLoad simulate_offload_load(const RunDescription& description, const Hardw
                                   int ranks) {
   const std::string& name = description.schedule.name;
   if (!names_table_file(name)) schedule_summary(name);  // throws unless a generator has this name
-  ModelledMachine machine(hardware, ranks);
+  Machine machine(hardware, ranks);
   const RunPlan plan = plan_run(description, machine);
   const Layout& layout = plan.layout;
   OffloadLoad load{plan.batch, summarize(layout.plan, predict_step(layout, plan.timings)).step};

@@ -155,19 +155,15 @@ LayoutRequest first_default(int layers, const LayoutRequest& request) {
   return under(request.chunks > 1 ? "interleaved-zb" : "1f1b", request);
 }
 
-// Empty if there is nothing to choose between. A pipeline of one rank has no bubble to fill.
-std::optional<Layout> choose_default(Contest& contest, const LayoutRequest& request) {
-  if (request.mesh.pipeline == 1) return std::nullopt;
+// Enters those of the default schedules that suit the model, the ranks and the flags.
+void enter_defaults(Contest& contest, const LayoutRequest& request) {
   contest.share_out(kDefaults.size(), [&](std::size_t index) {
     try {
       contest.enter(under(kDefaults[index], request), index);
     } catch (const std::invalid_argument&) {
-      return;  // this schedule does not suit the model, the ranks or the flags
+      return;
     }
   });
-  const std::vector<Score> scores = contest.scores();
-  if (scores.empty()) return std::nullopt;
-  return contest.adopt(best_default(scores), request);
 }
 
 // The named schedules that `auto` tries. Two-way ones are left out, since their bits differ. If
@@ -294,10 +290,13 @@ Layout choose_layout(ProcessGroup& group, const Model& model, const LayoutReques
                      const Timings& timings, double planner_seconds, Recompute most_recompute) {
   Contest contest(group, model, timings);
   const int layers = model.layer_count();
+  const bool is_default = is_open(request, "");
+  if (is_default && request.mesh.pipeline > 1) {  // one rank has no bubble to fill
+    enter_defaults(contest, request);
+    const std::vector<Score> scores = contest.scores();
+    if (!scores.empty()) return contest.adopt(best_default(scores), request);
+  }
   if (!is_open(request, kAutoSchedule)) {
-    const bool is_default = is_open(request, "");
-    std::optional<Layout> layout = is_default ? choose_default(contest, request) : std::nullopt;
-    if (layout) return std::move(*layout);
     Layout only;
     group.agree(
         [&] { only = contest.lay_out(is_default ? first_default(layers, request) : request); });

@@ -7,17 +7,6 @@
 #include "scheduler/timing/summary.h"
 
 namespace stagecraft {
-namespace {
-
-double slowest_even_stage(const Workload& workload, int stages) {
-  const Split split = balanced_split(layer_seconds(workload), std::vector<double>(stages, 1));
-  double slowest = 0;
-  for (const StageCost& cost : stage_costs(workload, split).stages)
-    slowest = std::max(slowest, cost.f + cost.b + cost.w);
-  return slowest;
-}
-
-}  // namespace
 
 std::int64_t largest_total(const Layout& layout) {
   std::int64_t most = 0;
@@ -37,8 +26,12 @@ PipelineIdle pipeline_idle(const Layout& layout, bool split_was_given) {
   costs.latency = 0;
   Evaluation result = evaluate(table, costs);
   if (!split_was_given) {
-    const double stage = slowest_even_stage(layout.workload, std::min(table.ranks(), table.stages));
-    result.work = std::min(result.work, stage * table.microbatches);
+    const std::vector<double> shares(std::min(table.ranks(), table.stages), 1);
+    const Split even = balanced_split(layer_seconds(layout.workload), shares);
+    double slowest = 0;
+    for (const StageCost& cost : stage_costs(layout.workload, even).stages)
+      slowest = std::max(slowest, cost.f + cost.b + cost.w);
+    result.work = std::min(result.work, slowest * table.microbatches);
   }
   const double share =
       result.bubble(layout.plan.sync == OptimizerSync::barrier ? result.makespan : result.span);

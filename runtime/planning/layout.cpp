@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <functional>
-#include <stdexcept>
 
+#include "runtime/require.h"
 #include "scheduler/evaluate.h"
 #include "scheduler/schedules.h"
 #include "scheduler/simulation/simulate.h"
@@ -28,24 +28,18 @@ Table generate(const LayoutRequest& request, const Costs& costs) {
 }
 
 void require_match(const Table& table, const LayoutRequest& request) {
-  const auto refuse = [&](const std::string& why) {
-    return std::invalid_argument(fmt::format("the table '{}' has {}", request.schedule, why));
-  };
-  if (table.ranks() != request.mesh.pipeline) {
-    throw refuse(
-        fmt::format("{} rows, one for each rank of a pipeline, but a pipeline here has {}; "
-                    "start it with `mpirun -np {}`",
-                    table.ranks(), request.mesh.pipeline,
-                    table.ranks() * request.mesh.pipelines()));
-  }
-  if (request.microbatches.value_or(table.microbatches) != table.microbatches) {
-    throw refuse(fmt::format("{} microbatches, but --microbatches is {}; leave that flag out",
-                             table.microbatches, *request.microbatches));
-  }
-  if (request.chunks && std::int64_t{*request.chunks} * table.ranks() != table.stages) {
-    throw refuse(fmt::format("{} stages on {} ranks, but --chunks is {}; leave that flag out",
-                             table.stages, table.ranks(), *request.chunks));
-  }
+  const std::string has = fmt::format("the table '{}' has", request.schedule);
+  require(table.ranks() == request.mesh.pipeline,
+          "{} {} rows, one for each rank of a pipeline, but a pipeline here has {}; start it with "
+          "`mpirun -np {}`",
+          has, table.ranks(), request.mesh.pipeline, table.ranks() * request.mesh.pipelines());
+  const int microbatches = request.microbatches.value_or(table.microbatches);
+  require(microbatches == table.microbatches,
+          "{} {} microbatches, but --microbatches is {}; leave that flag out", has,
+          table.microbatches, microbatches);
+  require(!request.chunks || std::int64_t{*request.chunks} * table.ranks() == table.stages,
+          "{} {} stages on {} ranks, but --chunks is {}; leave that flag out", has, table.stages,
+          table.ranks(), request.chunks.value_or(0));
 }
 
 // Evens out the stages, then moves layers while the evaluator finds the step shorter for it.

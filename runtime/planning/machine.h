@@ -26,47 +26,10 @@ struct ProfileFile {
 // Measure::no, an estimate; times that are already known; a roofline of hardware; or a profile.
 using CostSource = std::variant<Measure, Timings, Hardware, ProfileFile>;
 
-// What a run is planned for. All ranks of `group()` make the same calls, which throw AgreedFailure.
-class Machine {
- public:
-  Machine(const Machine&) = delete;
-  Machine& operator=(const Machine&) = delete;
-  virtual ~Machine() = default;
-
-  int ranks() const { return ranks_; }
-  DeviceKind kind() const { return kind_; }
-  DType dtype() const { return dtype_; }
-  // The ranks that share the work of planning.
-  virtual ProcessGroup& group() = 0;
-
-  // What the model's parts cost here. Adds to `notices` what the user should know about that.
-  virtual Timings time(const RunDescription& description, const Model& model,
-                       std::vector<std::string>& notices) = 0;
-  // After `time`: the most that any rank's kernels take on its device.
-  virtual std::int64_t workspace_bytes() = 0;
-  // What each rank's device has to give, if that is known.
-  virtual std::optional<std::int64_t> free_bytes() = 0;
-  // A channel for each of the wanted tiers that the machine has. Rates are measured with copies of
-  // `probe_bytes`, if that is given.
-  virtual std::vector<TierChannel> open_channels(const std::vector<Tier>& wanted,
-                                                 const MemoryDescription& memory,
-                                                 std::optional<std::int64_t> probe_bytes) = 0;
-
- protected:
-  Machine(CostSource costs, int ranks, DeviceKind kind, DType dtype)
-      : costs_(std::move(costs)), ranks_(ranks), kind_(kind), dtype_(dtype) {}
-
-  const CostSource& costs() const { return costs_; }
-  // The source's times, unless they are yet to be measured or estimated. A profile must be of the
-  // device of `compute`, where that is not null.
-  std::optional<Timings> known_timings(const ModelChoice& choice, const Model& model,
-                                       const Compute* compute, std::vector<std::string>& notices);
-
- private:
-  CostSource costs_;
-  int ranks_;
-  DeviceKind kind_;
-  DType dtype_;
+struct Survey {
+  Timings timings;
+  std::int64_t workspace_bytes = 0;        // the most that any rank's kernels take on its device
+  std::optional<std::int64_t> free_bytes;  // what each rank's device has to give, if that is known
 };
 
 // How many times as fast as its source says a modelled machine is.
@@ -75,50 +38,47 @@ struct Speeds {
   double network = 1;
 };
 
-// A described or profiled machine of any size, for which one process plans without a device. It has
-// offload tiers only if the run's description gives their rate.
-class ModelledMachine final : public Machine {
+// What a run is planned for. All ranks of `group()` make the same calls, which throw AgreedFailure.
+class Machine {
  public:
-  // The type is by default the profile's, or else bf16.
-  ModelledMachine(const CostSource& costs, int ranks, std::optional<DType> dtype = {},
-                  Speeds speeds = {});
+  // A modelled machine of any size, for which one process plans without a device. The type is by
+  // default the profile's, or else bf16. It has offload tiers only if the run gives their rate.
+  Machine(CostSource costs, int ranks, std::optional<DType> dtype = {}, Speeds speeds = {});
+  // A real machine: this job's ranks and devices. The group and `compute` must outlive it.
+  Machine(ProcessGroup& group, const Compute& compute, CostSource costs = Measure::yes);
 
-  ProcessGroup& group() override { return alone_; }
-  Timings time(const RunDescription& description, const Model& model,
-               std::vector<std::string>& notices) override;
-  std::int64_t workspace_bytes() override { return 0; }
-  std::optional<std::int64_t> free_bytes() override;
+  int ranks() const { return ranks_; }
+  DeviceKind kind() const { return kind_; }
+  DType dtype() const { return dtype_; }
+  // The ranks that share the work of planning.
+  ProcessGroup& group() { return job_ != nullptr ? *job_ : alone_; }
+
+  // Finds out what the model costs here. Adds to `notices` what the user should know about that.
+  Survey survey(const RunDescription& description, const Model& model,
+                std::vector<std::string>& notices);
+  // A channel for each of the wanted tiers that the machine has. Rates are measured with copies of
+  // `probe_bytes`, if that is given.
   std::vector<TierChannel> open_channels(const std::vector<Tier>& wanted,
                                          const MemoryDescription& memory,
-                                         std::optional<std::int64_t> probe_bytes) override;
+                                         std::optional<std::int64_t> probe_bytes);
 
- private:
-  ProcessGroup alone_;
-  Speeds speeds_;
-};
-
-// This job's own ranks and devices. Planning sets up its kernels and opens its tiers, and the run
-// then uses both. The group and `compute` must outlive it.
-class RealMachine final : public Machine {
- public:
-  RealMachine(ProcessGroup& group, const Compute& compute, CostSource costs = Measure::yes);
-
-  ProcessGroup& group() override { return group_; }
-  Timings time(const RunDescription& description, const Model& model,
-               std::vector<std::string>& notices) override;
-  std::int64_t workspace_bytes() override;
-  std::optional<std::int64_t> free_bytes() override;
-  std::vector<TierChannel> open_channels(const std::vector<Tier>& wanted,
-                                         const MemoryDescription& memory,
-                                         std::optional<std::int64_t> probe_bytes) override;
-
-  // These two are ready once a run has been planned.
+  // Planning on a real machine sets up its kernels and opens its tiers, and the run then uses both.
   KernelContext& kernels() const { return *kernels_; }
   const Tiers& tiers() const { return tiers_; }
 
  private:
-  ProcessGroup& group_;
-  const Compute& compute_;
+  // The source's times, unless they are yet to be measured or estimated.
+  std::optional<Timings> known_timings(const ModelChoice& choice, const Model& model,
+                                       std::vector<std::string>& notices);
+
+  CostSource costs_;
+  int ranks_;
+  DeviceKind kind_ = DeviceKind::cuda;
+  DType dtype_;
+  Speeds speeds_;
+  ProcessGroup alone_;
+  ProcessGroup* job_ = nullptr;  // this and the rest are of a real machine
+  const Compute* compute_ = nullptr;
   std::unique_ptr<KernelContext> kernels_;
   Tiers tiers_;
 };

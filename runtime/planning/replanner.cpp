@@ -33,21 +33,11 @@ bool fits_pools_of(const Plan& running, const Plan& plan) {
 
 }  // namespace
 
-Replanner::Replanner(ProcessGroup& group, const PreparedRun& job, double seconds,
+Replanner::Replanner(ProcessGroup& group, const RunPlan& plan, double seconds,
                      ReplannerOptions options)
     : group_(group), options_(options) {
-  if (group.rank() != 0 || offloads_state(job.layout().plan)) return;
-  thread_ = std::thread(&Replanner::search, this, std::cref(job), std::cref(job.layout()),
-                        planner::now() + seconds);
-}
-
-Replanner::~Replanner() {
-  stop_ = true;
-  wait();
-}
-
-void Replanner::wait() {
-  if (thread_.joinable()) thread_.join();
+  if (group.rank() != 0 || offloads_state(plan.layout.plan)) return;
+  thread_ = std::jthread(&Replanner::search, this, std::cref(plan), planner::now() + seconds);
 }
 
 Table Replanner::take() {
@@ -62,11 +52,12 @@ Table Replanner::take() {
 
 // Each round is twice as long as the one before, and starts from its table. If a round's table
 // outgrows the running plan's pools, the next round gets lower memory limits.
-void Replanner::search(const PreparedRun& job, const Layout& first, double deadline) {
+void Replanner::search(const RunPlan& plan, double deadline) {
   pthread_setname_np(pthread_self(), "planner");
   const sched_param no_priority{};
   if (options_.idle_priority) pthread_setschedparam(pthread_self(), SCHED_IDLE, &no_priority);
 
+  const Layout& first = plan.layout;
   const Plan& running = first.plan;
   planner::Problem problem = problem_of(first, has_offloads(first.table));
   std::vector<std::int64_t> arenas(running.programs.size());
@@ -74,7 +65,7 @@ void Replanner::search(const PreparedRun& job, const Layout& first, double deadl
   problem.limits = planner_limits(first, problem.costs, arenas);
   planner::Options options{.budget = {kFirstRoundIterations, deadline, &stop_},
                            .solver = planner::Solver::Search};
-  double best_seconds = predicted_seconds(first, job.timings());
+  double best_seconds = predicted_seconds(first, plan.timings);
 
   for (int round = 0; round < options_.max_rounds && !options.budget.is_interrupted();
        ++round, ++options.seed) {
@@ -84,7 +75,7 @@ void Replanner::search(const PreparedRun& job, const Layout& first, double deadl
     } catch (const std::invalid_argument&) {
       return;  // too little memory, or too large a table
     }
-    const Layout candidate = job.plan().layout_with(result.table);
+    const Layout candidate = plan.layout_with(result.table);
     if (!fits_pools_of(running, candidate.plan)) {
       const std::vector<double> before = problem.limits;
       std::ranges::transform(before, planner_limits(candidate, problem.costs, arenas),
@@ -93,7 +84,7 @@ void Replanner::search(const PreparedRun& job, const Layout& first, double deadl
       if (problem.limits == before) return;
       continue;
     }
-    if (const double seconds = predicted_seconds(candidate, job.timings());
+    if (const double seconds = predicted_seconds(candidate, plan.timings);
         seconds <= kWorthASwitch * best_seconds) {
       best_seconds = seconds;
       const std::lock_guard lock(mutex_);

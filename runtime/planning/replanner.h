@@ -3,10 +3,9 @@
 #include <atomic>
 #include <climits>
 #include <mutex>
-#include <optional>
 #include <thread>
 
-#include "runtime/training/prepared_run.h"
+#include "runtime/planning/run_plan.h"
 
 namespace stagecraft {
 
@@ -15,26 +14,25 @@ struct ReplannerOptions {
   bool idle_priority = true;  // whether the search runs only when a core is idle
 };
 
-// Searches for a faster table while the job trains, on a thread of rank 0 that runs only when a
-// core is idle. What it offers has the job's placement and split, fits its memory pools, and
-// simulates faster. All ranks make the same calls.
+// Searches for a faster table during training, on a thread of rank 0 that runs only when a core is
+// idle. What it offers has the run's placement and split, fits its memory pools, and simulates
+// faster. All ranks make the same calls.
 class Replanner {
  public:
-  // It gives up after so many seconds. The job must outlive it, and have switched to no other table
-  // yet.
-  Replanner(ProcessGroup& group, const PreparedRun& job, double seconds,
+  // It gives up after so many seconds. The plan must outlive it.
+  Replanner(ProcessGroup& group, const RunPlan& plan, double seconds,
             ReplannerOptions options = {});
-  ~Replanner();
+  ~Replanner() { stop_ = true; }
 
   // While a step is in flight: whether the search has found a table. Allocates nothing.
   bool poll() { return group_.any(has_table_); }
   // After a `poll` that said so.
   Table take();
   // Blocks until the search has ended by itself.
-  void wait();
+  void wait() { thread_ = {}; }
 
  private:
-  void search(const PreparedRun& job, const Layout& first, double deadline);
+  void search(const RunPlan& plan, double deadline);
 
   ProcessGroup& group_;
   ReplannerOptions options_;
@@ -42,7 +40,7 @@ class Replanner {
   std::atomic<bool> has_table_ = false;
   std::mutex mutex_;
   Table table_;
-  std::thread thread_;
+  std::jthread thread_;  // last, so that it is joined before what it uses goes
 };
 
 }  // namespace stagecraft

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,22 +29,13 @@ struct RunShape {
 RunShape shape_run(const RunDescription& description, Machine& machine,
                    const std::function<std::int64_t()>& open_data = {});
 
-// The one account of what a rank has on its device, in bytes: its part of a layout, and these.
-struct MemoryAccount {
-  std::int64_t step_buffers = 0;  // the batch and the step's totals
-  std::int64_t workspace = 0;     // of the kernels
-
-  std::int64_t beside_layout() const { return step_buffers + workspace; }
-  std::int64_t total(const Layout& layout, int rank) const {
-    return layout.memory_of(rank).total() + beside_layout();
-  }
-};
-
 struct RunPlan : RunShape {
   Timings timings;
   bool timings_are_estimates = false;  // from the model's shape alone, so that only ratios count
-  MemoryAccount memory;
-  OffloadRequest offload;  // its limit is what the account leaves for a layout
+  // The bytes on each device that are no part of a layout: the batch, the step's totals and the
+  // kernels' workspace.
+  std::int64_t beside_layout = 0;
+  OffloadRequest offload;  // its limit is what those bytes leave for a layout
   Layout layout;           // the table, the split, the recomputation and each rank's program
 
   // The layout with another table of the same placement, in arenas that are no smaller.

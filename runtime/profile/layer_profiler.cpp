@@ -46,11 +46,6 @@ Table table_of_passes(int layers, int microbatches) {
   return {.stages = layers, .microbatches = microbatches, .rows = {row}};
 }
 
-Layout layout_of_passes(const Model& model, int microbatches, DeviceKind kind) {
-  return make_layout(model, {.table = table_of_passes(model.layer_count(), microbatches)},
-                     typical_timings(model, kind));
-}
-
 // The seconds that some units of work took.
 struct Tally {
   double seconds = 0;
@@ -58,24 +53,19 @@ struct Tally {
   double each() const { return units > 0 ? seconds / units : 0; }
 };
 
-Timings medians(const std::vector<Timings>& samples) {
+Timings medians(const std::vector<Timings>& runs) {
   const auto median_of = [&](const auto& figure) {
-    std::vector<double> values(samples.size());
-    std::ranges::transform(samples, values.begin(), figure);
+    std::vector<double> values(runs.size());
+    std::ranges::transform(runs, values.begin(), figure);
     return median(values);
   };
   Timings result;
   for (int kind = 0; kind < kKinds; ++kind) {
-    for (int pass = 0; pass < 3; ++pass) {
-      result.layers[kind][pass] =
-          median_of([&](const Timings& sample) { return sample.layers[kind][pass]; });
-    }
+    for (int pass = 0; pass < 3; ++pass)
+      result.layers[kind][pass] = median_of([&](auto& run) { return run.layers[kind][pass]; });
   }
-  for (double OptimizerCosts::*cost :
-       {&OptimizerCosts::clear, &OptimizerCosts::reduce, &OptimizerCosts::update}) {
-    result.optimizer.*cost =
-        median_of([&](const Timings& sample) { return sample.optimizer.*cost; });
-  }
+  for (auto cost : {&OptimizerCosts::clear, &OptimizerCosts::reduce, &OptimizerCosts::update})
+    result.optimizer.*cost = median_of([&](auto& run) { return run.optimizer.*cost; });
   return result;
 }
 
@@ -93,7 +83,9 @@ LayerProfiler::LayerProfiler(ProcessGroup& group, KernelContext& kernels, const 
                              Size size)
     : group_(group),
       model_(with_blocks(model.config(), size.blocks), model.shape()),
-      layout_(layout_of_passes(model_, size.microbatches, kernels.device().info().kind)) {
+      layout_(make_layout(model_,
+                          {.table = table_of_passes(model_.layer_count(), size.microbatches)},
+                          typical_timings(model_, kernels.device().info().kind))) {
   require_memory(group, kernels.compute(), planned_bytes(model_, layout_, 0));
   group.agree([&] {
     const BatchShape shape = batch_shape_of(model_, layout_.plan);

@@ -1,8 +1,10 @@
 #include "runtime/profile/layer_times.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "runtime/profile/layer_profiler.h"
+#include "runtime/profile/probes.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft {
@@ -26,17 +28,7 @@ std::optional<Connection> median_connection(const std::vector<LinkRates>& links,
   return Connection{median(latencies), median(bandwidths)};
 }
 
-}  // namespace
-
-Timings typical_timings(const Model& model, DeviceKind kind) {
-  const bool gpu = kind == DeviceKind::cuda;
-  Timings timings =
-      gpu ? estimate_timings(model, 6e14, 2.5e12) : estimate_timings(model, 6e10, 1e10);
-  timings.network.within_node = {.latency = 2e-5, .bandwidth = gpu ? 5e10 : 5e9};
-  timings.network.ordered_launches = gpu;
-  return timings;
-}
-
+// The links between neighbouring ranks, fitted to the model's messages. Free for one rank.
 Network measure_network(ProcessGroup& group, const Compute& compute, const Model& model,
                         Care care) {
   const std::int64_t bytes = model.residual().bytes();
@@ -58,6 +50,17 @@ Network measure_network(ProcessGroup& group, const Compute& compute, const Model
   return network;
 }
 
+}  // namespace
+
+Timings typical_timings(const Model& model, DeviceKind kind) {
+  const bool gpu = kind == DeviceKind::cuda;
+  Timings timings =
+      gpu ? estimate_timings(model, 6e14, 2.5e12) : estimate_timings(model, 6e10, 1e10);
+  timings.network.within_node = {.latency = 2e-5, .bandwidth = gpu ? 5e10 : 5e9};
+  timings.network.ordered_launches = gpu;
+  return timings;
+}
+
 Timings warm_up_layers(ProcessGroup& group, KernelContext& kernels, const Model& model,
                        Measure measure) {
   const DeviceInfo& device = kernels.device().info();
@@ -67,6 +70,15 @@ Timings warm_up_layers(ProcessGroup& group, KernelContext& kernels, const Model&
   profiler.run_for(kEnoughSeconds, kMostRuns);
   Timings timings = profiler.timings();
   timings.network = measure_network(group, kernels.compute(), model, Care::brief);
+  return timings;
+}
+
+Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                        double seconds) {
+  LayerProfiler profiler(group, kernels, model, LayerProfiler::faithful_size(model, group.size()));
+  profiler.run_for(seconds, std::numeric_limits<int>::max());
+  Timings timings = profiler.timings();
+  timings.network = measure_network(group, kernels.compute(), model, Care::full);
   return timings;
 }
 

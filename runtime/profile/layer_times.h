@@ -2,7 +2,6 @@
 
 #include "runtime/execution/kernel_context.h"
 #include "runtime/planning/layout.h"
-#include "runtime/profile/probes.h"
 
 namespace stagecraft {
 
@@ -17,8 +16,10 @@ enum class Measure : std::uint8_t { no, yes };
 Timings warm_up_layers(ProcessGroup& group, KernelContext& kernels, const Model& model,
                        Measure measure);
 
-// The links between neighbouring ranks, fitted to the model's messages. Free for one rank.
-Network measure_network(ProcessGroup& group, const Compute& compute, const Model& model, Care care);
+// A close measurement, which spends about `seconds` on the layers and the optimizer. All ranks call
+// this together, and get the same result.
+Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
+                        double seconds);
 
 // A roofline estimate at rates typical of the kind of device. Only its ratios are of use.
 Timings typical_timings(const Model& model, DeviceKind kind);

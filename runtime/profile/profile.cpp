@@ -1,15 +1,11 @@
 #include "runtime/profile/profile.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <limits>
-#include <stdexcept>
 
 #include "model/files/model_fields.h"
-#include "runtime/profile/layer_profiler.h"
-#include "runtime/profile/layer_times.h"
+#include "runtime/require.h"
 #include "scheduler/timing/statistics.h"
 
 namespace stagecraft {
@@ -39,12 +35,6 @@ std::vector<std::string> parts_of(const ProfileKey& key) {
   return parts;
 }
 
-std::vector<std::string> parts_only_in(const ProfileKey& key, const ProfileKey& other) {
-  std::vector<std::string> parts = parts_of(key);
-  for (const std::string& shared : parts_of(other)) std::erase(parts, shared);
-  return parts;
-}
-
 }  // namespace
 
 ProfileKey profile_key_of(const Model& model, const Compute& compute) {
@@ -52,15 +42,6 @@ ProfileKey profile_key_of(const Model& model, const Compute& compute) {
           .shape = model.shape(),
           .device = compute.device->info().name,
           .threads = compute.on_gpu() ? 0 : compute.threads};
-}
-
-Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
-                        double seconds) {
-  LayerProfiler profiler(group, kernels, model, LayerProfiler::faithful_size(model, group.size()));
-  profiler.run_for(seconds, std::numeric_limits<int>::max());
-  Timings timings = profiler.timings();
-  timings.network = measure_network(group, kernels.compute(), model, Care::full);
-  return timings;
 }
 
 Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model& model,
@@ -72,13 +53,15 @@ Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model
 }
 
 void require_key(const Profile& profile, const ProfileKey& wanted, const std::string& path) {
-  const std::vector<std::string> theirs = parts_only_in(profile.key, wanted);
-  const std::vector<std::string> ours = parts_only_in(wanted, profile.key);
-  if (theirs.empty()) return;
-  throw std::invalid_argument(
-      fmt::format("the profile '{}' holds only for {}, but this run has {}; give the same flags, "
-                  "or make another with `stagecraft profile`",
-                  path, fmt::join(theirs, ", "), fmt::join(ours, ", ")));
+  std::vector<std::string> theirs = parts_of(profile.key);
+  std::vector<std::string> ours = parts_of(wanted);
+  for (const std::string& part : parts_of(wanted)) {
+    if (std::erase(theirs, part) > 0) std::erase(ours, part);
+  }
+  require(theirs.empty(),
+          "the profile '{}' holds only for {}, but this run has {}; give the same flags, or make "
+          "another with `stagecraft profile`",
+          path, fmt::join(theirs, ", "), fmt::join(ours, ", "));
 }
 
 }  // namespace stagecraft

@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include "runtime/execution/kernel_context.h"
-#include "runtime/planning/layout.h"
+#include "runtime/profile/layer_times.h"
 #include "runtime/profile/probes.h"
 
 namespace stagecraft {
@@ -26,10 +25,8 @@ struct Profile {
   DeviceRates rates;  // the median rank's
 };
 
-// These spend about `seconds` on the layers and the optimizer. All ranks call them together, and
-// get the same result.
-Timings measure_timings(ProcessGroup& group, KernelContext& kernels, const Model& model,
-                        double seconds);
+// Spends about `seconds` on the layers and the optimizer. All ranks call this together, and get the
+// same result.
 Profile measure_profile(ProcessGroup& group, KernelContext& kernels, const Model& model,
                         double seconds);
 

@@ -15,9 +15,9 @@ double seconds_of(Clock::time_point time) {
   return std::chrono::duration<double>(time.time_since_epoch()).count();
 }
 
-// How far each rank's clock is ahead of rank 0's. A host has one clock; between hosts, the ranks
+// How far this rank's clock is ahead of rank 0's. A host has one clock; between hosts, the ranks
 // read theirs as they leave a barrier, which is good to about a tenth of a millisecond.
-std::vector<double> clock_offsets(ProcessGroup& group) {
+double clock_offset(ProcessGroup& group) {
   constexpr int kBarriers = 21;
   std::vector<double> readings(kBarriers);
   for (double& reading : readings) {
@@ -26,41 +26,32 @@ std::vector<double> clock_offsets(ProcessGroup& group) {
   }
   const std::vector<std::vector<double>> all = gather_lists(group, readings);
   const std::vector<std::string> hosts = group.all_gather(host_name());
-  std::vector<double> offsets;
-  for (const std::string& host : hosts) {
-    const std::vector<double>& first_there = all[std::ranges::find(hosts, host) - hosts.begin()];
-    std::ranges::transform(first_there, all[0], readings.begin(), std::minus{});
-    offsets.push_back(median(readings));
+  const auto first_here = std::ranges::find(hosts, hosts[group.rank()]) - hosts.begin();
+  std::ranges::transform(all[first_here], all[0], readings.begin(), std::minus{});
+  return median(readings);
+}
+
+std::vector<Span> shifted(std::vector<Span> spans, double seconds) {
+  for (Span& span : spans) {
+    span.start += seconds;
+    span.end += seconds;
   }
-  return offsets;
+  return spans;
 }
 
 }  // namespace
 
 void StepHistory::record(Stopwatch& stopwatch) {
-  std::vector<Span>& spans = steps_[recorded_++ % steps_.size()];
-  spans = stopwatch.read();
-  const double began = seconds_of(stopwatch.began());
-  for (Span& span : spans) {
-    span.start += began;
-    span.end += began;
-  }
+  if (++recorded_ == 2 || steps_.size() == capacity_) steps_.erase(steps_.begin());
+  steps_.push_back(shifted(stopwatch.read(), seconds_of(stopwatch.began())));
 }
 
 std::vector<StepSpans> StepHistory::gather(ProcessGroup& group) const {
-  const std::vector<double> offsets = clock_offsets(group);
+  const double offset = clock_offset(group);
   std::vector<StepSpans> steps;
-  const std::size_t kept = std::min(steps_.size(), recorded_ > 1 ? recorded_ - 1 : recorded_);
-  for (std::size_t step = recorded_ - kept; step < recorded_; ++step) {
-    StepSpans ranks = gather_lists(group, steps_[step % steps_.size()]);
-    if (group.rank() != 0) continue;
-    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-      for (Span& span : ranks[rank]) {
-        span.start -= offsets[rank];
-        span.end -= offsets[rank];
-      }
-    }
-    steps.push_back(std::move(ranks));
+  for (const std::vector<Span>& spans : steps_) {
+    StepSpans ranks = gather_lists(group, shifted(spans, -offset));
+    if (group.rank() == 0) steps.push_back(std::move(ranks));
   }
   return steps;
 }

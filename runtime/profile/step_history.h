@@ -11,10 +11,9 @@ namespace stagecraft {
 // Keeps the spans of a rank's latest steps.
 class StepHistory {
  public:
-  explicit StepHistory(std::size_t capacity) : steps_(capacity) {}
+  explicit StepHistory(std::size_t capacity) : capacity_(capacity) {}
 
-  // Call this after each step. The first step is slowed by page faults, so `gather` leaves it out
-  // once there is a second.
+  // Call this after each step. The first step is slowed by page faults, so the second replaces it.
   void record(Stopwatch& stopwatch);
 
   // Every rank's steps, oldest first, on rank 0's clock. All ranks call this together, after the
@@ -22,7 +21,8 @@ class StepHistory {
   std::vector<StepSpans> gather(ProcessGroup& group) const;
 
  private:
-  std::vector<std::vector<Span>> steps_;  // a ring buffer
+  std::size_t capacity_;
+  std::vector<std::vector<Span>> steps_;  // the oldest first
   std::size_t recorded_ = 0;
 };
 

@@ -6,10 +6,10 @@
 #include <bit>
 #include <limits>
 #include <stdexcept>
-#include <string>
 
 #include "runtime/description/run_description.h"
 #include "runtime/planning/layout.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -31,10 +31,12 @@ std::int64_t nearest_quotient(std::int64_t value, std::int64_t divisor) {
   return std::max<std::int64_t>(1, (value + divisor / 2) / divisor);
 }
 
-// A resume keeps the saved size of a microbatch, unless the flags or the replicas rule it out.
-std::optional<std::int64_t> resumed_microbatch_size(const RunDescription& description) {
+// The size that the user gave, or else the saved run's, unless the flags or the replicas rule it
+// out.
+std::optional<std::int64_t> fixed_microbatch_size(const RunDescription& description) {
   const auto& [microbatches, global_batch, saved] = description.batch;
-  if (!saved || !saved->microbatch_size) return std::nullopt;
+  const std::optional<std::int64_t>& given = description.model.microbatch_size;
+  if (given || !saved || !saved->microbatch_size) return given;
   const std::int64_t replicas = description.mesh.replicas;
   if (!microbatches) {
     const std::int64_t samples = global_batch.value_or(saved->samples);
@@ -49,20 +51,17 @@ std::optional<std::int64_t> resumed_microbatch_size(const RunDescription& descri
 
 // The figures that the batch must keep to.
 struct Constraints {
-  explicit Constraints(const RunDescription& description)
-      : model(description.model),
-        replicas(description.mesh.replicas),
-        microbatch_size(model.microbatch_size ? model.microbatch_size
-                                              : resumed_microbatch_size(description)),
-        microbatches(description.given_microbatches()),
-        global_batch(description.batch.global_batch) {}
-
   const ModelChoice& model;
   int replicas;
   std::optional<std::int64_t> microbatch_size;
   std::optional<int> microbatches;
   std::optional<std::int64_t> global_batch;
 };
+
+Constraints constraints_of(const RunDescription& run) {
+  return {run.model, run.mesh.replicas, fixed_microbatch_size(run), run.given_microbatches(),
+          run.batch.global_batch};
+}
 
 // Under 1F1B the first of P ranks holds P microbatches of a P-th of the model, which is one
 // microbatch of the whole model at any rank count. Activations are counted in bf16, so that runs in
@@ -126,12 +125,10 @@ void require_divisible(const Constraints& given, std::int64_t batch) {
   if (given.replicas > 1) add(given.replicas, "replicas");
   if (given.microbatches) add(*given.microbatches, "microbatches");
   if (given.microbatch_size) add(*given.microbatch_size, "samples in a microbatch");
-  if (all_given) {
-    throw std::invalid_argument(
-        fmt::format("--global-batch is {}, but a step of {} has {} samples; leave out one of "
-                    "--global-batch, --microbatches and --microbatch-size",
-                    batch, factors, unit));
-  }
+  require(!all_given,
+          "--global-batch is {}, but a step of {} has {} samples; leave out one of "
+          "--global-batch, --microbatches and --microbatch-size",
+          batch, factors, unit);
   const std::int64_t below = batch / unit * unit;
   throw std::invalid_argument(
       fmt::format("--global-batch is {}, but must be a multiple of a step's {}; give {}{}", batch,
@@ -180,12 +177,12 @@ BatchSize choose(const Constraints& given, DeviceKind device,
 
 BatchSize choose_batch(const RunDescription& description, DeviceKind device,
                        std::optional<std::int64_t> data_tokens) {
-  return choose(Constraints(description), device, data_tokens, description.batch.resumed);
+  return choose(constraints_of(description), device, data_tokens, description.batch.resumed);
 }
 
 std::optional<std::string> batch_notice(const RunDescription& description, DeviceKind device,
                                         std::int64_t data_tokens) {
-  const Constraints given(description);
+  const Constraints given = constraints_of(description);
   const std::optional<SavedBatch>& saved = description.batch.resumed;
   const std::int64_t chosen = choose(given, device, data_tokens, saved).samples() * given.replicas;
   if (saved && saved->samples != chosen) {

@@ -1,5 +1,6 @@
 #include "runtime/training/checkpointer.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace stagecraft {
@@ -67,7 +68,7 @@ bool Checkpointer::rescue() {
   } catch (const AgreedFailure&) {
     return false;  // the first failure is the one to report
   }
-  return folder_.newest_step(group_) == trainer_.progress().step && saved_step_ > 0;
+  return std::ranges::count(folder_.steps(group_), trainer_.progress().step) > 0;
 }
 
 std::string Checkpointer::fall_back() {

@@ -16,9 +16,6 @@ constexpr double kHighestOnUnseenData = 10;
 
 constexpr double kSmoothing = 0.1;
 
-// Wide enough for the noise between small batches.
-double highest_healthy(double best_mean) { return 1.25 * best_mean + 1; }
-
 }  // namespace
 
 void LossTrend::observe(double loss, bool skipped, std::int64_t vocab) {
@@ -35,7 +32,8 @@ void LossTrend::observe(double loss, bool skipped, std::int64_t vocab) {
   }
   const bool high = loss > kHigh * baseline;
   steps_above_baseline = high ? steps_above_baseline + 1 : 0;
-  healthy = !high && loss <= highest_healthy(best_mean);
+  // The margin is wide enough for the noise between small batches.
+  healthy = !high && loss <= 1.25 * best_mean + 1;
   diverged = loss > kExploded * baseline || steps_above_baseline >= kMostHighSteps;
   mean += kSmoothing * (std::min(loss, baseline) - mean);
   best_mean = std::min(best_mean, mean);

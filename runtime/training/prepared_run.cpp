@@ -86,6 +86,7 @@ std::optional<std::string> idle_notice(const RunDescription& description, const 
 PreparedRun::PreparedRun(ProcessGroup& group, const Compute& compute, RunDescription description,
                          CostSource costs)
     : description_(std::move(description)), machine_(group, compute, std::move(costs)) {
+  const ModelChoice& model = description_.model;
   // All that the user can get wrong comes first, before anything is timed.
   std::optional<Corpora> corpora;
   RunShape shape = shape_run(description_, machine_, [&] {
@@ -93,7 +94,6 @@ PreparedRun::PreparedRun(ProcessGroup& group, const Compute& compute, RunDescrip
   });
   group.agree([&] {
     const auto& [training, validation] = corpora.value();
-    const ModelChoice& model = description_.model;
     const DataDescription& data = description_.data;
     const auto seed = static_cast<std::uint64_t>(description_.seed);
     training_data_ = Loader::for_training(training, shape.batch,
@@ -111,14 +111,13 @@ PreparedRun::PreparedRun(ProcessGroup& group, const Compute& compute, RunDescrip
   require_same_settings(group, settings_);
 
   plan_ = plan_run(description_, machine_, std::move(shape));
-  device_bytes_ = gather(group, plan_.memory.total(plan_.layout, group.rank()));
+  device_bytes_ = gather(group, plan_.layout.memory_of(group.rank()).total() + plan_.beside_layout);
   std::ranges::copy(plan_.notices, std::back_inserter(notices_));
   if (const auto notice = idle_notice(description_, plan_.layout)) notices_.push_back(*notice);
   const Corpus& corpus = training_data_->corpus();
   std::ranges::copy(corpus.notices(), std::back_inserter(notices_));
-  const ModelChoice& choice = description_.model;
-  if (corpus.has_bytes() && !choice.folder.empty() && !choice.resumed &&
-      tokenizer_files(choice.folder).empty()) {
+  if (corpus.has_bytes() && !model.folder.empty() && !model.resumed &&
+      tokenizer_files(model.folder).empty()) {
     notices_.emplace_back("the model's folder has no tokenizer, so text is read as bytes");
   }
 }

@@ -53,7 +53,7 @@ class PreparedRun {
 
  private:
   const RunDescription description_;
-  RealMachine machine_;
+  Machine machine_;
   RunPlan plan_;
   std::list<Layout> switches_;
   std::vector<std::int64_t> device_bytes_;

@@ -8,7 +8,6 @@
 
 #include "runtime/offload/sizing.h"
 #include "runtime/planning/estimates.h"
-#include "runtime/profile/step_history.h"
 #include "runtime/units.h"
 
 namespace stagecraft {
@@ -17,10 +16,13 @@ namespace {
 using Json = nlohmann::ordered_json;  // writes a number that is not finite as null
 
 void add_memory(Json& json, const PreparedRun& run) {
-  for (int rank = 0; rank < std::ssize(run.device_bytes()); ++rank) {
+  for (int rank = 0; rank < run.plan().mesh.ranks(); ++rank)
     json["peak_activation_bytes"].push_back(run.layout().memory_of(rank).activations);
-  }
   json["peak_bytes"] = run.device_bytes();
+}
+
+std::string_view policy_name(const PreparedRun& run) {
+  return kOffloadPolicyNames[static_cast<int>(run.plan().offload.policy)];
 }
 
 void add_offload(Json& json, const PreparedRun& run) {
@@ -29,7 +31,7 @@ void add_offload(Json& json, const PreparedRun& run) {
   json["offload"] = Json::object();
   for (const TierChannel& channel : run.tiers().channels) {
     Json& tier = json["offload"][std::string(kTierNames[static_cast<int>(channel.tier)])];
-    tier = {{"policy", kOffloadPolicyNames[static_cast<int>(run.plan().offload.policy)]},
+    tier = {{"policy", policy_name(run)},
             {"store_bytes_per_second", channel.store_rate},
             {"load_bytes_per_second", channel.load_rate}};
     for (std::size_t rank = 0; rank < run.device_bytes().size(); ++rank) {
@@ -58,29 +60,44 @@ Json json_of(const StepSummary& step) {
   return json;
 }
 
-void add_times(Json& json, const TimeReport& times) {
-  using Rank = StepSummary::Rank;
-  json["exposed_transfer_seconds"] =
-      std::ranges::max(times.measured.ranks, {}, &Rank::exposed_transfer).exposed_transfer;
-  json["measured"] = json_of(times.measured);
-  json["simulated"] = times.predicted ? json_of(*times.predicted) : Json();
-  json["slow_rank"] = times.slow ? Json(times.slow->rank) : Json();
-}
-
 std::string line_of(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-}  // namespace
-
-TimeReport time_report(const PreparedRun& run, const std::vector<StepSpans>& steps) {
-  const Plan& plan = run.layout().plan;
-  TimeReport report{.measured = summarize_steps(plan, steps)};
-  if (run.plan().timings_are_estimates) return report;
-  report.predicted = summarize(plan, predict_step(run.layout(), run.timings()));
-  report.slow = find_slow_rank(report.measured, *report.predicted);
-  return report;
+std::string describe_traffic(const PreparedRun& run, Tier tier) {
+  std::int64_t stored = 0;
+  std::int64_t room = 0;
+  for (const Program& program : run.layout().plan.programs) {
+    stored = std::max(stored, program.stored_bytes(tier));
+    room = std::max(room, program.tier_bytes[static_cast<int>(tier)]);
+  }
+  if (stored == 0) return "nothing goes there";
+  return fmt::format("a rank stores up to {} a step, in {}", format_bytes(stored),
+                     format_bytes(room));
 }
+
+std::optional<std::string> wear_warning(const PreparedRun& run,
+                                        const std::vector<std::string>& hosts, double endurance) {
+  const Plan& plan = run.layout().plan;
+  const Drives& drives = run.tiers().drives;
+  if (std::ranges::all_of(drives, &Drive::lies_in_memory)) return std::nullopt;
+  std::map<std::string, std::int64_t> by_host;
+  std::int64_t most = 0;
+  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+    most = std::max(most, by_host[hosts[rank]] += plan.program_of(rank).stored_bytes(Tier::ssd));
+  }
+  if (most == 0) return std::nullopt;
+  const double step = predicted_seconds(run.layout(), run.timings());
+  const DriveLife life = drive_life(endurance * drives.size(), most, step);
+  if (life.rated >= kSecondsPerYear) return std::nullopt;
+  return fmt::format(
+      "writing {}/s would wear out an SSD rated for {:g} TB in {} ({} under SSDTrain's "
+      "assumptions)",
+      format_bytes(most / step / drives.size()), endurance / 1e12, format_lifespan(life.rated),
+      format_lifespan(life.relaxed));
+}
+
+}  // namespace
 
 std::string metrics_line(const PreparedRun& run, const StepRecord& record) {
   Json json = {{"step", record.step},
@@ -121,7 +138,12 @@ std::string summary_line(const PreparedRun& run, const RunSummary& summary) {
     json["loss"] = summary.last->loss;
     if (summary.last->validation_loss) json["val_loss"] = *summary.last->validation_loss;
     add_speed(json, run, summary.median_seconds);
-    add_times(json, summary.times);
+    const auto& [measured, predicted, slow] = summary.times;
+    const auto exposed = &StepSummary::Rank::exposed_transfer;
+    json["exposed_transfer_seconds"] = std::ranges::max(measured.ranks, {}, exposed).*exposed;
+    json["measured"] = json_of(measured);
+    json["simulated"] = predicted ? json_of(*predicted) : Json();
+    json["slow_rank"] = slow ? Json(slow->rank) : Json();
     json["switches"] = summary.switches;
     json["guesses"] = summary.speculations;
     json["guesses_stood"] = summary.speculations_held;
@@ -130,52 +152,29 @@ std::string summary_line(const PreparedRun& run, const RunSummary& summary) {
   return line_of(json);
 }
 
-std::string describe_traffic(const PreparedRun& run, Tier tier) {
-  std::int64_t stored = 0;
-  std::int64_t room = 0;
-  for (const Program& program : run.layout().plan.programs) {
-    stored = std::max(stored, program.stored_bytes(tier));
-    room = std::max(room, program.tier_bytes[static_cast<int>(tier)]);
+std::vector<std::vector<std::string>> describe_offload(const PreparedRun& run,
+                                                       const std::vector<std::string>& hosts,
+                                                       double endurance) {
+  const Layout& layout = run.layout();
+  const Tiers& tiers = run.tiers();
+  std::vector<std::vector<std::string>> rows;
+  if (layout.recompute != Recompute::none)
+    rows.push_back({"recompute", std::string(kRecomputeNames[static_cast<int>(layout.recompute)])});
+  for (std::size_t index = 0; index < tiers.channels.size(); ++index) {
+    rows.push_back({"offload", tiers.descriptions[index]});
+    rows.push_back({"", fmt::format("by the {} policy, {}", policy_name(run),
+                                    describe_traffic(run, tiers.channels[index].tier))});
   }
-  if (stored == 0) return "nothing goes there";
-  return fmt::format("a rank stores up to {} a step, in {}", format_bytes(stored),
-                     format_bytes(room));
-}
-
-std::vector<std::string> memory_notices(const PreparedRun& run) {
-  std::vector<std::string> notices = run.tiers().notices;
-  if (run.tiers().channels.empty() && has_offloads(run.layout().table))
-    notices.emplace_back("under --offload none, the table's offloads and reloads do nothing");
-  const auto redoes_product = [](const FastPath& path) {
-    return path.name == "gelu-epilogue" && path.uses > 0;
-  };
-  if (run.layout().recompute == Recompute::selective &&
-      std::ranges::any_of(run.kernels().ops().fast_paths(), redoes_product)) {
-    notices.emplace_back(
-        "GELU is recomputed with its product; --disable gelu-epilogue spares that");
+  for (const std::string& notice : tiers.notices) rows.push_back({"note", notice});
+  if (tiers.channels.empty() && has_offloads(layout.table))
+    rows.push_back({"note", "under --offload none, the table's offloads and reloads do nothing"});
+  for (const FastPath& path : run.kernels().ops().fast_paths()) {
+    if (layout.recompute == Recompute::selective && path.name == "gelu-epilogue" && path.uses > 0)
+      rows.push_back(
+          {"note", "GELU is recomputed with its product; --disable gelu-epilogue spares that"});
   }
-  return notices;
-}
-
-std::optional<std::string> wear_warning(const PreparedRun& run,
-                                        const std::vector<std::string>& hosts, double endurance) {
-  const Plan& plan = run.layout().plan;
-  const Drives& drives = run.tiers().drives;
-  if (std::ranges::all_of(drives, &Drive::lies_in_memory)) return std::nullopt;
-  std::map<std::string, std::int64_t> by_host;
-  std::int64_t most = 0;
-  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    most = std::max(most, by_host[hosts[rank]] += plan.program_of(rank).stored_bytes(Tier::ssd));
-  }
-  if (most == 0) return std::nullopt;
-  const double step = predicted_seconds(run.layout(), run.timings());
-  const DriveLife life = drive_life(endurance * drives.size(), most, step);
-  if (life.rated >= kSecondsPerYear) return std::nullopt;
-  return fmt::format(
-      "writing {}/s would wear out an SSD rated for {:g} TB in {} ({} under SSDTrain's "
-      "assumptions)",
-      format_bytes(most / step / drives.size()), endurance / 1e12, format_lifespan(life.rated),
-      format_lifespan(life.relaxed));
+  if (const auto wear = wear_warning(run, hosts, endurance)) rows.push_back({"WARNING", *wear});
+  return rows;
 }
 
 }  // namespace stagecraft

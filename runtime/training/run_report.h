@@ -18,8 +18,6 @@ struct TimeReport {
   std::optional<SlowRank> slow;
 };
 
-TimeReport time_report(const PreparedRun& run, const std::vector<StepSpans>& steps);
-
 // What one launch of a run has done, not counting the steps before a resume.
 struct RunSummary {
   std::int64_t steps_taken = 0;
@@ -38,13 +36,11 @@ struct RunSummary {
 std::string metrics_line(const PreparedRun& run, const StepRecord& record);
 std::string summary_line(const PreparedRun& run, const RunSummary& summary);
 
-// Says how much the plan stores in an offload tier.
-std::string describe_traffic(const PreparedRun& run, Tier tier);
-// What the user should know about the run's recomputation and offload.
-std::vector<std::string> memory_notices(const PreparedRun& run);
-// Warns if the run would wear out its SSDs, each rated for `endurance` bytes, within a year.
-// `hosts` is by rank, since the ranks of a host share its drives.
-std::optional<std::string> wear_warning(const PreparedRun& run,
-                                        const std::vector<std::string>& hosts, double endurance);
+// Labelled rows for the heading of a run, on its recomputation and offload. They warn if the run
+// would wear out its SSDs, each rated for `endurance` bytes, within a year. `hosts` is by rank,
+// since the ranks of a host share its drives.
+std::vector<std::vector<std::string>> describe_offload(const PreparedRun& run,
+                                                       const std::vector<std::string>& hosts,
+                                                       double endurance);
 
 }  // namespace stagecraft

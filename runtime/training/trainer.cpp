@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 namespace stagecraft {
@@ -20,16 +19,12 @@ std::array<Batch, 2> batch_pair(const PreparedRun& run) {
 
 Trainer::Trainer(ProcessGroup& group, const PreparedRun& run, Timed timed, const Checkpoint* from)
     : group_(group),
+      run_(run),
       optimizer_(run.description().optimizer),
-      validate_every_(run.description().data.validate_every),
-      shape_(run.batch_shape()),
-      vocab_(run.model().config().vocab),
-      replica_(run.plan().mesh.index(group.rank(), Axis::data)),
       training_data_(run.training_data()),
       validation_data_(run.validation_data()),
       runner_(group, run.kernels(), run.model(), run.layout(),
               from != nullptr ? *from : run.weights(), timed, &run.tiers().drives),
-      post_validates_(run.layout().plan.sync == OptimizerSync::post_validate),
       batches_(batch_pair(run)),
       validation_batches_(batch_pair(run)) {
   if (from != nullptr) {
@@ -53,15 +48,18 @@ void Trainer::beside_step(const Work& work) {
 
 StepRecord Trainer::step(const std::function<void()>& meanwhile) {
   raise_deferred();
-  AdamWSettings settings = optimizer_.adamw;
-  settings.lr = optimizer_.learning_rate.at(progress_.step + 1, optimizer_.steps);
   const std::int64_t step = progress_.step + 1;
+  AdamWSettings settings = optimizer_.adamw;
+  settings.lr = optimizer_.learning_rate.at(step, optimizer_.steps);
+  const bool is_last = step >= optimizer_.steps;
+  const bool validates =
+      validation_data_ && (is_last || step % run_.description().data.validate_every == 0);
   const bool speculates =
-      post_validates_ && !clipped_ && step < optimizer_.steps && !validates(step);
+      optimizer_.sync == OptimizerSync::post_validate && !clipped_ && !is_last && !validates;
   runner_.start_training(batches_[progress_.step % 2], settings, progress_.updates + 1,
                          speculates ? Speculate::yes : Speculate::no);
   ++progress_.step;
-  progress_.samples += shape_.samples();
+  progress_.samples += run_.batch_shape().samples();
   beside_step([&] {
     if (!done()) load(training_data_, progress_.samples, batches_[progress_.step % 2]);
     if (meanwhile) meanwhile();
@@ -71,7 +69,7 @@ StepRecord Trainer::step(const std::function<void()>& meanwhile) {
 
   const auto start = std::exchange(last_end_, std::chrono::steady_clock::now());
   StepRecord record{.step = progress_.step,
-                    .loss = totals.loss_sum / static_cast<double>(shape_.tokens()),
+                    .loss = totals.loss_sum / static_cast<double>(run_.batch_shape().tokens()),
                     .gradient_norm = totals.gradient_norm,
                     .lr = settings.lr,
                     .seconds = std::chrono::duration<double>(last_end_ - start).count()};
@@ -83,11 +81,11 @@ StepRecord Trainer::step(const std::function<void()>& meanwhile) {
         Divergence(fmt::format("the gradient was not finite in {} steps in a row, up to step {}",
                                kMostSkippedInARow, progress_.step)));
   }
-  if (validates(step) && !deferred_) {
+  if (validates && !deferred_) {
     beside_step([&] { record.validation_loss = validate(); });
     last_end_ = std::chrono::steady_clock::now();
   }
-  trend_.observe(record.loss, record.skipped(), vocab_);
+  trend_.observe(record.loss, record.skipped(), run_.model().config().vocab);
   if (record.validation_loss) trend_.observe_validation(*record.validation_loss);
   latest_loss_ = std::max(record.loss, record.validation_loss.value_or(0));
   return record;
@@ -99,31 +97,26 @@ void Trainer::finish() {
   if (skipped_in_a_row_ > 0) throw Divergence("the last step's gradient was not finite");
   throw Divergence(
       fmt::format("the run ends at a loss of {:.4g}, where an untrained model has {:.3g}",
-                  latest_loss_, std::log(static_cast<double>(vocab_))));
-}
-
-bool Trainer::validates(std::int64_t step) const {
-  return validation_data_ && (step >= optimizer_.steps || step % validate_every_ == 0);
+                  latest_loss_, std::log(static_cast<double>(run_.model().config().vocab))));
 }
 
 double Trainer::validate() {
   Loader& loader = validation_data_.value();
+  const BatchShape& shape = run_.batch_shape();
   double loss_sum = 0;
   load(loader, 0, validation_batches_[0]);
   for (std::int64_t number = 1; number <= loader.batches(); ++number) {
     runner_.start_evaluation(validation_batches_[(number - 1) % 2]);
-    if (number < loader.batches()) {
-      beside_step(
-          [&] { load(loader, number * shape_.samples(), validation_batches_[number % 2]); });
-    }
+    if (number < loader.batches())
+      beside_step([&] { load(loader, number * shape.samples(), validation_batches_[number % 2]); });
     loss_sum += runner_.finish().loss_sum;
     raise_deferred();
   }
-  return loss_sum / static_cast<double>(loader.samples() * shape_.microbatch.seq);
+  return loss_sum / static_cast<double>(loader.samples() * shape.microbatch.seq);
 }
 
 void Trainer::load(Loader& loader, std::int64_t place, Batch& batch) {
-  const auto fill = [&] { loader.fill(place, replica_, batch); };
+  const auto fill = [&] { loader.fill(place, run_.plan().mesh.pipeline_of(group_.rank()), batch); };
   group_.agree(std::cref(fill));
 }
 

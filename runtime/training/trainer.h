@@ -61,22 +61,17 @@ class Trainer {
   StepRunner& runner() { return runner_; }
 
  private:
-  bool validates(std::int64_t step) const;
   void load(Loader& loader, std::int64_t place, Batch& batch);
   template <typename Work>
   void beside_step(const Work& work);
   void raise_deferred();
 
   ProcessGroup& group_;
+  const PreparedRun& run_;
   const OptimizerDescription& optimizer_;
-  std::int64_t validate_every_;
-  BatchShape shape_;
-  std::int64_t vocab_;
-  int replica_;
   Loader training_data_;
   std::optional<Loader> validation_data_;
   StepRunner runner_;  // is built before the batches, since it refuses a run that does not fit
-  bool post_validates_;
   std::array<Batch, 2> batches_;  // one runs while the other is filled
   std::array<Batch, 2> validation_batches_;
 

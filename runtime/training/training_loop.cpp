@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "runtime/output/metrics_file.h"
@@ -31,8 +32,7 @@ class TrainingLoop {
         options_(options),
         observer_(observer),
         history_(options_.traced_steps) {
-    if (group.rank() == 0 && !options_.metrics_path.empty())
-      metrics_.emplace(options_.metrics_path);
+    if (group.rank() == 0 && !options.metrics_path.empty()) metrics_.emplace(options.metrics_path);
   }
 
   RunSummary run() {
@@ -44,10 +44,19 @@ class TrainingLoop {
     Trainer trainer(group_, run_, options_.timed, from.get());
     from.reset();
 
+    // A new folder is made only now that the run is sure to start.
+    if (!options_.folder && !options_.runs_folder.empty())
+      options_.folder =
+          std::make_unique<RunFolder>(group_, new_run_folder(group_, options_.runs_folder));
     std::optional<Checkpointer> checkpointer;
-    if (open_folder()) {
-      checkpointer.emplace(group_, options_.saving, *options_.folder, run_, trainer, stored_flags(),
-                           past);
+    if (options_.folder) {
+      summary_.folder = options_.folder->path();
+      StoredFlags flags;
+      group_.agree([&] {
+        if (group_.rank() == 0 && options_.stored_flags)
+          flags = options_.stored_flags(summary_.folder);
+      });
+      checkpointer.emplace(group_, options_.saving, *options_.folder, run_, trainer, flags, past);
       observer_.on_saving(summary_.folder);
     }
     try {
@@ -59,8 +68,9 @@ class TrainingLoop {
     } catch (const AgreedFailure& failure) {
       if (!checkpointer || !checkpointer->rescue()) throw;
       const std::string saved = fmt::format("Step {} is saved", trainer.progress().step);
-      if (!trainer.done()) throw ResumableFailure(extended(failure, saved), summary_.folder);
-      throw extended(failure, fmt::format("{} in '{}'", saved, summary_.folder));
+      if (trainer.done())
+        throw extended(failure, fmt::format("{} in '{}'", saved, summary_.folder));
+      throw extended(failure, saved + ", and " + observer_.how_to_resume(summary_.folder));
     }
     return summary_;
   }
@@ -96,31 +106,12 @@ class TrainingLoop {
     return std::move(found.checkpoint);
   }
 
-  // Returns whether the run saves. A new folder is made only now that the run is sure to start.
-  bool open_folder() {
-    if (!options_.folder && !options_.runs_folder.empty()) {
-      options_.folder =
-          std::make_unique<RunFolder>(group_, new_run_folder(group_, options_.runs_folder));
-      summary_.folder = options_.folder->path();
-    }
-    return options_.folder != nullptr;
-  }
-
-  StoredFlags stored_flags() {
-    StoredFlags flags;
-    group_.agree([&] {
-      if (group_.rank() == 0 && options_.stored_flags)
-        flags = options_.stored_flags(summary_.folder);
-    });
-    return flags;
-  }
-
   void take_steps(Trainer& trainer, std::optional<Checkpointer>& checkpointer) {
     Watchdog& watchdog = *options_.watchdog;
     const Watchdog::Attachment watched(watchdog, [&] { return trainer.runner().activity(); });
     const ScheduleDescription& schedule = run_.description().schedule;
     std::optional<Replanner> replanner;
-    if (schedule.is_auto()) replanner.emplace(group_, run_, schedule.search_seconds);
+    if (schedule.is_auto()) replanner.emplace(group_, run_.plan(), schedule.search_seconds);
     bool has_better_table = false;
     const std::function<void()> meanwhile = [&] {
       if (checkpointer) checkpointer->during_step();
@@ -161,13 +152,12 @@ class TrainingLoop {
     summary_.median_seconds = median(recent_seconds_);
     summary_.speculations += record.speculation_held ? 1 : 0;
     summary_.speculations_held += record.speculation_held.value_or(false) ? 1 : 0;
-    if (output_failure_) return;
     try {
       if (const auto notice = metrics_ ? metrics_->write(metrics_line(run_, record)) : std::nullopt)
         observer_.on_notice("note", *notice);
-      observer_.on_step(record, summary_);
+      if (!output_failure_) observer_.on_step(record, summary_);
     } catch (const std::exception&) {
-      output_failure_ = std::current_exception();
+      if (!output_failure_) output_failure_ = std::current_exception();
     }
   }
 
@@ -184,7 +174,12 @@ class TrainingLoop {
     options_.watchdog.reset();  // writing to a pipe may take any time
     group_.agree([&] {
       if (group_.rank() != 0) return;
-      summary_.times = time_report(run_, summary_.spans);
+      auto& [measured, predicted, slow] = summary_.times;
+      measured = summarize_steps(run_.layout().plan, summary_.spans);
+      if (!run_.plan().timings_are_estimates) {
+        predicted = summarize(run_.layout().plan, predict_step(run_.layout(), run_.timings()));
+        slow = find_slow_rank(measured, *predicted);
+      }
       observer_.on_finish(summary_);
     });
     check_outputs();

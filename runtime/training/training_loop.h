@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "runtime/checkpoint/run_folder.h"
 #include "runtime/faults/watchdog.h"
@@ -28,6 +27,9 @@ class TrainingObserver {
   // The run has saved, and takes no further step.
   virtual void on_stop(const Stop& /*stop*/) {}
 
+  // For the message of a failure that came after a save: a clause that says how to go on.
+  virtual std::string how_to_resume(const std::string& /*folder*/) const { return "it can resume"; }
+
   // If `on_step` or one of the last two throws, the run is saved and all ranks fail with that
   // message. `check` is called while each step is in flight, and once more at the end.
   virtual void check() {}
@@ -47,14 +49,6 @@ struct LoopOptions {
   std::string metrics_path;  // gets a line of JSON for each step
   int traced_steps = 5;      // the summary has the spans of so many of the last steps
   Timed timed = Timed::compute_stream;
-};
-
-// A run has failed, but its latest step is saved in `folder`, and a resume goes on from there.
-struct ResumableFailure : AgreedFailure {
-  ResumableFailure(const AgreedFailure& failure, std::string saved_in)
-      : AgreedFailure(failure), folder(std::move(saved_in)) {}
-
-  std::string folder;
 };
 
 // Resumes the run if its folder has a checkpoint, and trains until the last step or a request to

@@ -197,6 +197,12 @@ TEST_F(KeptWork, OnlyRankZeroNeedsTheDefaultFolderInItsEnvironment) {
   EXPECT_EQ(saved_step(), 1);
 }
 
+TEST_F(KeptWork, TheDefaultFolderIsCheckedLikeOneThatAFlagNames) {
+  const Outcome outcome = shell(R"(STAGECRAFT_DEFAULT_OUT=run "${train[@]}" --metrics run)");
+  EXPECT_EQ(outcome.exit_code, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("--out names it too"));
+}
+
 // Stand-ins for Slurm's two programs run the command, and note a requeue.
 TEST_F(KeptWork, TheSlurmJobIsRequeuedUnlessItsUserStoppedIt) {
   fs::create_directory(folder / "bin");

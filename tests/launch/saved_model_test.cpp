@@ -114,6 +114,8 @@ TEST_F(Saved, BadInputGetsOneMessageAndLosesNothing) {
   expect_refusal(train(0, {"--data", text(), "--kv-heads", "1"}), {"--kv-heads", "--family llama"});
   expect_refusal(stagecraft({"generate"}), {"no model", "--checkpoint"});
   expect_refusal(stagecraft({"eval", "--checkpoint", folder.path()}), {"nor a checkpoint"});
+  expect_refusal(stagecraft({"eval", "--checkpoint", run, "--data", text(), "--schedule", "auto"}),
+                 {"'auto'", "1f1b"});
   expect_refusal(stagecraft({"export", "--checkpoint", run, "--out", run}), {"a run's"});
 
   const std::string theirs = folder.write("config.json", "{}");

@@ -15,10 +15,10 @@ using testing::StartsWith;
 class ModelledRun : public testing::Test {
  protected:
   static std::int64_t fullest(const RunPlan& plan) {
-    return largest_total(plan.layout) + plan.memory.beside_layout();
+    return largest_total(plan.layout) + plan.beside_layout;
   }
 
-  ModelledMachine machine_{find_hardware("h100"), 8};
+  Machine machine_{find_hardware("h100"), 8};
   RunDescription run_{.model = {.config = {.blocks = 48,
                                            .hidden = 1600,
                                            .heads = 25,

@@ -1,7 +1,6 @@
 #include "launch/command.h"
 
-#include <fmt/core.h>
-
+#include <cstdlib>
 #include <utility>
 
 #include "launch/commands/train/options.h"
@@ -25,23 +24,27 @@ class TrainCommand final : public Command {
     const bool speaks = group.rank() == 0;
     LoopOptions& loop = options_.loop;
     loop.watchdog = std::make_unique<Watchdog>(group, options_.timeout);
+    std::string& out = options_.out;
+    const char* offered = std::getenv("STAGECRAFT_DEFAULT_OUT");  // by a launcher
+    if (offered != nullptr && out.empty() && !options_.no_save) out = offered;
     // mpirun does not pass the environment on to other hosts, so rank 0's folder counts.
-    const std::string out = options_.out = group.broadcast(options_.out_or_default(), 0);
+    out = group.broadcast(out, 0);
     const std::optional<SavedRun> saved = out.empty() ? std::nullopt : find_saved_run(group, out);
     RunDescription description;
-    CostSource costs;
+    CostSource costs = options_.balance == "measured" ? Measure::yes : Measure::no;
     double endurance = 0;
     group.agree([&] {
       description = saved ? inherit(options_, *saved, group.size())
                           : options_.description_for(options_.model.resolve());
       endurance = options_.memory.ssd_endurance();
-      costs = options_.costs();
+      if (!options_.profile_path.empty()) costs = ProfileFile(options_.profile_path);
       options_.complete_loop();
     });
     if (!out.empty() && !options_.dry_run) loop.folder = std::make_unique<RunFolder>(group, out);
     group.agree([&] {
-      // A resume may have added inputs and --metrics since `main` checked the flags.
-      if (speaks && saved) check_outputs(*options_.declared);
+      // Since `main` checked the flags, a launcher may have added --out, and a resume may have
+      // added inputs and --metrics.
+      if (speaks) check_outputs(*options_.declared);
     });
 
     loop.watchdog->enter("setting up");
@@ -53,12 +56,7 @@ class TrainCommand final : public Command {
     loop.stored_flags = [&](const std::string& folder) {
       return flags_to_store(stored_words(*options_.declared), run, folder, saved);
     };
-    try {
-      if (!options_.dry_run) summary_ = run_training(group, run, loop, printer);
-    } catch (const ResumableFailure& failure) {
-      throw AgreedFailure(fmt::format("{}, and {}", failure.what(), how_to_resume(failure.folder)),
-                          failure.bad_input());
-    }
+    if (!options_.dry_run) summary_ = run_training(group, run, loop, printer);
     if (speaks && options_.json) write_standard_output(summary_line(run, summary_));
   }
 

@@ -1,21 +1,18 @@
 #include "launch/commands/train/options.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdlib>
-#include <stdexcept>
 #include <utility>
 
 #include "launch/flags/data_flags.h"
+#include "runtime/require.h"
 #include "scheduler/schedules.h"
 
 namespace stagecraft {
 namespace {
 
 void require_below_one(const char* flag, double value) {
-  if (value < 1) return;
-  throw std::invalid_argument(fmt::format("{} is '{}', but must be below 1", flag, value));
+  require(value < 1, "{} is '{}', but must be below 1", flag, value);
 }
 
 }  // namespace
@@ -62,7 +59,7 @@ void TrainOptions::declare(Flags& flags) {
       .at_least(1);
   stored("--replicas", &run.mesh.replicas, "data-parallel copies of the pipeline").at_least(1);
   stored("--split", &run.schedule.blocks,
-         "layers on each stage, such as 3,4,3.5,1.5; by default balanced by cost")
+         "blocks on each stage, such as 3,4,3.5,1.5; by default balanced by cost")
       .at_least(0);
   flags
       .add("--balance", &balance,
@@ -120,8 +117,8 @@ void TrainOptions::declare(Flags& flags) {
   stored("--keep", &loop.saving.keep,
          "how many of the newest checkpoints stay, besides the last healthy one")
       .at_least(1);
-  flags.add("--stop-after", &loop.saving.stop_after, "save after this step, and exit with 75")
-      .at_least(1);
+  flags.add_count("--stop-after", &loop.saving.stop_after,
+                  "save after this step, and exit with 75");
   flags.add("--time-limit", &loop.saving.time_limit, "seconds after which to save and exit with 75")
       .at_least(0);
 
@@ -136,41 +133,29 @@ void TrainOptions::declare(Flags& flags) {
            "a Perfetto trace of the last steps, or a picture of the last if it ends in .svg")
       .writes({{FileKind::picture, ".svg"}, {FileKind::trace, ""}});
   flags
-      .add("--trace-steps", &loop.traced_steps,
-           "how many steps the trace and the closing report cover")
-      .at_least(1)
+      .add_count("--trace-steps", &loop.traced_steps,
+                 "how many steps the trace and the closing report cover")
       .at_most(1000);
-  flags.add("--log-every", &log_every, "steps between printed lines").at_least(1);
+  flags.add_count("--log-every", &log_every, "steps between printed lines");
   flags.add("--json", &json,
             "print one JSON object at the end, and the progress to standard error");
   flags.add("--dry-run", &dry_run, "print the layout and memory, and stop");
 }
 
-std::string TrainOptions::out_or_default() const {
-  const char* offered = std::getenv("STAGECRAFT_DEFAULT_OUT");
-  return offered != nullptr && out.empty() && !no_save ? offered : out;
-}
-
 RunDescription TrainOptions::description_for(const ModelChoice& choice) const {
   const DataDescription& data = run.data;
-  if (data.paths.empty() && !out.empty()) {
-    throw std::invalid_argument(fmt::format(
-        "--data is missing, and '{}' has no checkpoint that names it; check --out, or give a text "
-        "or token file",
-        out));
-  }
-  if (data.paths.empty()) {
-    throw std::invalid_argument(
-        "--data is missing, and training needs it; give a text or token file, or `--data "
-        "synthetic`");
-  }
+  require(!data.paths.empty() || out.empty(),
+          "--data is missing, and '{}' has no checkpoint that names it; check --out, or give a "
+          "text or token file",
+          out);
+  require(!data.paths.empty(),
+          "--data is missing, and training needs it; give a text or token file, or `--data "
+          "synthetic`");
   require_below_one("--val-fraction", data.validation_fraction);
-  if (data.validation_fraction > 0 && !data.validation_paths.empty()) {
-    throw std::invalid_argument(
-        fmt::format("--val-fraction is {} and --val-data is given too, but validation has one "
-                    "source; leave one out",
-                    data.validation_fraction));
-  }
+  require(data.validation_fraction == 0 || data.validation_paths.empty(),
+          "--val-fraction is {} and --val-data is given too, but validation has one "
+          "source; leave one out",
+          data.validation_fraction);
   RunDescription result = run;
   result.model = choice;
   result.data.bytes_are_tokens = model.chooses_bytes();
@@ -188,36 +173,26 @@ OptimizerDescription TrainOptions::optimizer_for(const ModelChoice& choice) cons
   LearningRate& rate = result.learning_rate;
   rate.peak = lr.value_or(choice.lr);
   rate.floor = lr_schedule == "constant" ? rate.peak : min_lr.value_or(rate.peak / 10);
-  if (rate.floor > rate.peak) {
-    throw std::invalid_argument(
-        fmt::format("--min-lr is {}, but the cosine must fall from --lr, which is {}; lower the "
-                    "one or raise the other",
-                    rate.floor, rate.peak));
-  }
+  require(rate.floor <= rate.peak,
+          "--min-lr is {}, but the cosine must fall from --lr, which is {}; lower the "
+          "one or raise the other",
+          rate.floor, rate.peak);
   return result;
-}
-
-CostSource TrainOptions::costs() const {
-  if (!profile_path.empty()) return ProfileFile(profile_path);
-  return balance == "measured" ? Measure::yes : Measure::no;
 }
 
 void TrainOptions::complete_loop() {
   const SavePolicy& saving = loop.saving;
-  if (no_save && !out.empty()) {
-    throw std::invalid_argument(fmt::format(
-        "--out is '{}' and --no-save is given too, but they contradict each other; leave one out",
-        out));
-  }
+  require(!no_save || out.empty(),
+          "--out is '{}' and --no-save is given too, but they contradict each other; leave one out",
+          out);
   if (!no_save && run.data.paths != std::vector<std::string>{"synthetic"})
     loop.runs_folder = "stagecraft-runs";
-  if (out.empty() && loop.runs_folder.empty() && (saving.stop_after || saving.time_limit)) {
-    throw std::invalid_argument(fmt::format(
-        "{} stops the run early, and without --out its work would be lost; name a folder to save "
-        "in{}",
-        saving.stop_after ? "--stop-after" : "--time-limit",
-        no_save ? ", in place of --no-save" : ""));
-  }
+  const bool saves = !out.empty() || !loop.runs_folder.empty();
+  require(saves || !(saving.stop_after || saving.time_limit),
+          "{} stops the run early, and without --out its work would be lost; name a folder to save "
+          "in{}",
+          saving.stop_after ? "--stop-after" : "--time-limit",
+          no_save ? ", in place of --no-save" : "");
   loop.timed = trace_path.empty() ? Timed::compute_stream : Timed::all_streams;
 }
 

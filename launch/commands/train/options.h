@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "launch/flags/device_flags.h"
 #include "launch/flags/memory_flags.h"
@@ -38,13 +37,10 @@ struct TrainOptions {
   const Flags* declared = nullptr;  // the flags that `declare` bound to these members
 
   void declare(Flags& flags);
-  // --out, or else the folder that a launcher offers in STAGECRAFT_DEFAULT_OUT, or else empty.
-  std::string out_or_default() const;
 
   // These throw std::invalid_argument for flags that do not go together.
   RunDescription description_for(const ModelChoice& choice) const;
   OptimizerDescription optimizer_for(const ModelChoice& choice) const;
-  CostSource costs() const;
   void complete_loop();
 };
 

@@ -1,6 +1,5 @@
 #include "launch/commands/train/printer.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -10,11 +9,11 @@
 #include <iterator>
 #include <set>
 
-#include "launch/flags/output_flags.h"
 #include "launch/kernel_report.h"
 #include "launch/shell_word.h"
 #include "launch/standard_output.h"
 #include "launch/text_table.h"
+#include "runtime/output/file_kind.h"
 #include "runtime/output/output_file.h"
 #include "runtime/units.h"
 #include "scheduler/pictures/timeline_pictures.h"
@@ -26,8 +25,10 @@ namespace {
 std::string describe_model(const Model& model, const std::string& name) {
   const ModelConfig& config = model.config();
   std::string traits;
-  if (config.family->grouped_heads) traits = fmt::format(" ({} of keys and values)", config.kv_heads());
-  if (config.family != ModelConfig().family) traits += fmt::format(", {} blocks", config.family->title);
+  if (config.family->grouped_heads)
+    traits = fmt::format(" ({} of keys and values)", config.kv_heads());
+  if (config.family != ModelConfig().family)
+    traits += fmt::format(", {} blocks", config.family->title);
   return fmt::format("{}: {} layers, hidden {}, {} heads{}, vocabulary {}, {} head, {} parameters",
                      name, config.blocks, config.hidden, config.heads, traits, config.vocab,
                      config.tied ? "tied" : "untied", format_count(model.parameter_count()));
@@ -60,9 +61,11 @@ std::string describe_ranks(const PreparedRun& run) {
   const Layout& layout = run.layout();
   std::vector<std::vector<std::string>> rows = {{"rank", "stages", "layers", "weights", "gradients",
                                                  "optimizer", "activations", "other", "total"}};
-  for (int rank = 0; rank < layout.table.ranks(); ++rank) {
+  const Mesh& mesh = layout.plan.mesh;
+  for (const int rank : mesh.group(0, Axis::pipeline)) {
     std::set<int> stages;
-    for (const Op& op : layout.table.rows[rank]) stages.insert(op.stage);
+    for (const Op& op : layout.table.rows[mesh.index(rank, Axis::pipeline)])
+      stages.insert(op.stage);
     std::vector<std::string> layers;
     layers.reserve(stages.size());
     for (const int stage : stages) layers.push_back(describe_stage(layout.split, stage));
@@ -142,23 +145,11 @@ void TrainingPrinter::print_heading(double ssd_endurance) const {
     rows.push_back({"validation", describe_data(*run_.validation_data())});
   rows.push_back({"step", describe_batch(run_.batch_shape())});
   rows.push_back(
-      {"schedule", fmt::format("{}, with --split {}{}", run_.layout().schedule,
+      {"schedule", fmt::format("{}, with --split {}{}", layout.schedule,
                                fmt::join(blocks_of(layout.split), ","),
                                layout.plan.mesh.data > 1 ? "; the first replica is shown" : "")});
   if (compute.on_gpu()) rows.push_back({"binding", compute.binding});
-  if (layout.recompute != Recompute::none)
-    rows.push_back({"recompute", std::string(kRecomputeNames[static_cast<int>(layout.recompute)])});
-  const Tiers& tiers = run_.tiers();
-  for (std::size_t index = 0; index < tiers.channels.size(); ++index) {
-    rows.push_back({"offload", tiers.descriptions[index]});
-    rows.push_back(
-        {"", fmt::format("by the {} policy, {}",
-                         kOffloadPolicyNames[static_cast<int>(run_.plan().offload.policy)],
-                         describe_traffic(run_, tiers.channels[index].tier))});
-  }
-  for (const std::string& notice : memory_notices(run_)) rows.push_back({"note", notice});
-  if (const auto wear = wear_warning(run_, hosts_, ssd_endurance))
-    rows.push_back({"WARNING", *wear});
+  std::ranges::move(describe_offload(run_, hosts_, ssd_endurance), std::back_inserter(rows));
   for (const auto& notices : {compute.notices, choice.notices, run_.notices()}) {
     for (const std::string& notice : notices) rows.push_back({"note", notice});
   }
@@ -224,7 +215,7 @@ void TrainingPrinter::on_finish(const RunSummary& summary) {
                     how_to_resume(summary.folder)));
 }
 
-std::string how_to_resume(const std::string& folder) {
+std::string TrainingPrinter::how_to_resume(const std::string& folder) const {
   return fmt::format("`stagecraft train --out {}` resumes", shell_word(folder));
 }
 

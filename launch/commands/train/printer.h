@@ -25,6 +25,7 @@ class TrainingPrinter final : public TrainingObserver {
   void on_saving(const std::string& folder) override;
   void on_step(const StepRecord& record, const RunSummary& so_far) override;
   void on_stop(const Stop& stop) override;
+  std::string how_to_resume(const std::string& folder) const override;
   void check() override;
   void on_finish(const RunSummary& summary) override;
 
@@ -33,7 +34,5 @@ class TrainingPrinter final : public TrainingObserver {
   const PreparedRun& run_;
   std::vector<std::string> hosts_;
 };
-
-std::string how_to_resume(const std::string& folder);
 
 }  // namespace stagecraft

@@ -1,13 +1,12 @@
 #include "launch/commands/train/resume.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "launch/text_table.h"
 #include "runtime/checkpoint/stored_flags.h"
+#include "runtime/require.h"
 
 namespace stagecraft {
 namespace {
@@ -25,8 +24,8 @@ void set_flags(const TrainOptions& options, const FlagWords& values, const Saved
     if (words.empty()) continue;
     const std::string where = fmt::format("the {} stored in '{}'", name, saved.checkpoint.string());
     const auto flag = std::ranges::find(options.declared->all(), name, &Flags::Flag::name);
-    if (flag == options.declared->all().end() || !flag->is_stored)
-      throw std::invalid_argument(where + " is unknown here; use a newer stagecraft");
+    require(flag != options.declared->all().end() && flag->is_stored,
+            "{} is unknown here; use a newer stagecraft", where);
     assign(*flag, words, where);
   }
 }

@@ -46,7 +46,7 @@ Comparer::Comparer(const Sweep& sweep, RunDescription run, CostSource source,
       world_(world),
       compute_(compute),
       variants_(variants_of(sweep)) {
-  const ModelledMachine modelled(source_, 1, dtype);
+  const Machine modelled(source_, 1, dtype);
   dtype_ = compute != nullptr ? compute->dtype : modelled.dtype();
   list_settings(sweep, compute != nullptr ? compute->device->info().kind : modelled.kind());
   const ModelChoice& model = run_.model;
@@ -143,8 +143,8 @@ void Comparer::assess(Entry& entry, const Variant& variant, ProcessGroup& group)
                              .schedule = variant,
                              .optimizer = kEndlessTraining};
   if (compute_ == nullptr) {
-    ModelledMachine machine(source_, setting.ranks * setting.replicas, dtype_,
-                            {setting.compute_speed, setting.network_speed});
+    Machine machine(source_, setting.ranks * setting.replicas, dtype_,
+                    {setting.compute_speed, setting.network_speed});
     const RunPlan plan = plan_run(description, machine);
     timeline_ = predict(entry, variant, plan.layout, plan.timings);
     return;

@@ -32,8 +32,7 @@ int chunks_of(const PlanRequest& request, int ranks) {
 ProblemBuilder::ProblemBuilder(PlanRequest request) : request_(std::move(request)) {
   ranks_ = request_.ranks.value_or(profiled_ranks(request_.source).value_or(kUsualRanks));
   std::optional<BatchSize> batch;  // as `train` would choose it
-  if (has_model())
-    batch = choose_batch(*request_.run, ModelledMachine(request_.source, ranks_).kind());
+  if (has_model()) batch = choose_batch(*request_.run, Machine(request_.source, ranks_).kind());
   microbatches_ = request_.microbatches.value_or(batch ? batch->microbatches : 2 * ranks_);
   chunks_ = chunks_of(request_, ranks_);
   check_table_size(ranks_, std::int64_t{ranks_} * chunks_, microbatches_);
@@ -65,7 +64,7 @@ void ProblemBuilder::fix_batch(std::int64_t usual_size) {
 Layout ProblemBuilder::layout_for(const std::string& schedule, std::optional<int> chunks) const {
   RunDescription description = *request_.run;
   description.schedule = {.name = schedule, .chunks = chunks};
-  ModelledMachine machine(request_.source, ranks_);
+  Machine machine(request_.source, ranks_);
   return plan_run(description, machine).layout;
 }
 

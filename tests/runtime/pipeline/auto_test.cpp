@@ -55,22 +55,22 @@ TEST_P(Auto, IsNeverSlowerInSimulationThanANamedScheduleThatFits) {
 
 // GPipe leaves the search much to find, in pools that hold it all.
 TEST_P(Auto, AllRanksSwitchToABetterTableInMidRunWithTheSameLosses) {
-  const PreparedRun plain_job = prepare("1f1b", OptimizerSync::barrier);
-  Trainer plain(world(), plain_job);
-  PreparedRun job = prepare("gpipe", OptimizerSync::post_validate);
-  Trainer trainer(world(), job);
-  const Layout& first = job.layout();
+  const PreparedRun plain_run = prepare("1f1b", OptimizerSync::barrier);
+  Trainer plain(world(), plain_run);
+  PreparedRun run = prepare("gpipe", OptimizerSync::post_validate);
+  Trainer trainer(world(), run);
+  const Layout& first = run.layout();
   const std::int64_t allocated = trainer.runner().allocated_bytes();
 
   // With no deadline, one round takes the same steps and finds the same table on any machine.
-  Replanner replanner(world(), job, /*seconds=*/INFINITY,
+  Replanner replanner(world(), run.plan(), /*seconds=*/INFINITY,
                       {.max_rounds = 1, .idle_priority = false});
   for (int step = 0; step < 2; ++step) EXPECT_EQ(trainer.step().loss, plain.step().loss);
   replanner.wait();
   ASSERT_TRUE(replanner.poll()) << "the search found nothing";
-  trainer.runner().switch_to(world(), job.switch_to(replanner.take()));
-  EXPECT_LT(predicted_seconds(job.layout(), job.timings()),
-            predicted_seconds(first, job.timings()));
+  trainer.runner().switch_to(world(), run.switch_to(replanner.take()));
+  EXPECT_LT(predicted_seconds(run.layout(), run.timings()),
+            predicted_seconds(first, run.timings()));
   while (!trainer.done()) EXPECT_EQ(trainer.step().loss, plain.step().loss);
   EXPECT_EQ(trainer.runner().allocated_bytes(), allocated);
 }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
@@ -28,8 +29,8 @@ class Training : public PipelineTest {
             .optimizer = {.steps = steps, .learning_rate = {.peak = 0.01}}};
   }
 
-  // The first group that this rank holds.
-  static const ParameterStore::State& a_group_of(Trainer& trainer) {
+  // The first bucket that this rank holds.
+  static const ParameterStore::State& a_bucket_of(Trainer& trainer) {
     int index = 0;
     while (!trainer.runner().parameters().bucket(index).weights) ++index;
     return trainer.runner().parameters().bucket(index);
@@ -41,7 +42,8 @@ class Training : public PipelineTest {
     PreparedRun run(world(), *compute_, describe(5), Measure::no);
     LoopOptions options{.watchdog = std::make_unique<Watchdog>(world(), 600),
                         .folder = std::make_unique<RunFolder>(world(), path),
-                        .saving = saving};
+                        .saving = saving,
+                        .metrics_path = path + ".jsonl"};
     return run_training(world(), run, options, observer);
   }
 
@@ -72,7 +74,7 @@ TEST_P(Training, TheLoopStopsAndResumesWithTheLossesOfAnUnbrokenRun) {
   pieced.failing_step = 3;
   EXPECT_THAT(
       [&] { run_in("pieced", pieced); },
-      testing::ThrowsMessage<ResumableFailure>(HasSubstr("the log is full. Step 4 is saved")));
+      testing::ThrowsMessage<AgreedFailure>(HasSubstr("the log is full. Step 4 is saved, and")));
   const RunSummary last = run_in("pieced", pieced);
   EXPECT_FALSE(last.stop);
   EXPECT_EQ(last.steps_taken, 1);
@@ -86,6 +88,8 @@ TEST_P(Training, TheLoopStopsAndResumesWithTheLossesOfAnUnbrokenRun) {
   EXPECT_THAT(pieced.news, testing::ElementsAre(StartsWith("resuming"), StartsWith("resuming"),
                                                 HasSubstr("has all 5 steps")));
   EXPECT_EQ(saved_steps(last.folder).at(0), 5);
+  // The observer's failure costs the metrics no line.
+  EXPECT_EQ(std::ranges::count(contents_of(last.folder + ".jsonl"), '\n'), 5);
 }
 
 TEST_P(Training, ValidationCountsEachSampleOnceAndLeavesTrainingAlone) {
@@ -94,13 +98,13 @@ TEST_P(Training, ValidationCountsEachSampleOnceAndLeavesTrainingAlone) {
   RunDescription validated = describe(3);
   validated.mesh.replicas = 2;
   validated.data.validate_every = 2;
-  const PreparedRun plain_job(world(), *compute_, validated, Measure::no);
+  const PreparedRun plain_run(world(), *compute_, validated, Measure::no);
   validated.data.validation_paths = {folder_.write("val.bin", llmc_file(tokens))};
-  const PreparedRun job(world(), *compute_, validated, Measure::no);
-  Trainer plain(world(), plain_job);
-  Trainer trainer(world(), job);
+  const PreparedRun run(world(), *compute_, validated, Measure::no);
+  Trainer plain(world(), plain_run);
+  Trainer trainer(world(), run);
 
-  const NamedValues weights = named_weights(job.model(), job.weights());
+  const NamedValues weights = named_weights(run.model(), run.weights());
   std::vector<std::vector<std::int32_t>> samples;  // a batch of 8, and 3 more
   for (auto first = tokens.begin(); first + 5 < tokens.end(); first += 5)
     samples.emplace_back(first, first + 6);
@@ -115,18 +119,18 @@ TEST_P(Training, ValidationCountsEachSampleOnceAndLeavesTrainingAlone) {
 }
 
 TEST_P(Training, AllRanksSkipAStepThatIsNotFiniteAndStopAfterTen) {
-  const PreparedRun job(world(), *compute_, describe(20), Measure::no);
-  Trainer trainer(world(), job);
-  Stream& stream = job.kernels().stream();
+  const PreparedRun run(world(), *compute_, describe(20), Measure::no);
+  Trainer trainer(world(), run);
+  Stream& stream = run.kernels().stream();
   EXPECT_FALSE(trainer.step().skipped());
 
-  const ParameterStore::State& group = a_group_of(trainer);
-  for (const Tensor& weights : {group.weights, group.master}) {
+  const ParameterStore::State& bucket = a_bucket_of(trainer);
+  for (const Tensor& weights : {bucket.weights, bucket.master}) {
     if (world().rank() == 1) upload(stream, {INFINITY}, weights.element_range(0, 1));
   }
-  const Values moments = download(stream, group.moments[1]);
+  const Values moments = download(stream, bucket.moments[1]);
   for (int step = 0; step < 10; ++step) EXPECT_TRUE(trainer.step().skipped());
-  EXPECT_TRUE(same_bits(download(stream, group.moments[1]), moments));
+  EXPECT_TRUE(same_bits(download(stream, bucket.moments[1]), moments));
   EXPECT_THAT([&] { trainer.step(); },
               testing::ThrowsMessage<AgreedFailure>(HasSubstr("10 steps in a row")));
 }
