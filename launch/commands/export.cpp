@@ -4,7 +4,6 @@
 #include "launch/flags/saved_model_flags.h"
 #include "launch/standard_output.h"
 #include "runtime/checkpoint/export.h"
-#include "runtime/checkpoint/exported_files.h"
 #include "runtime/require.h"
 #include "runtime/units.h"
 
