@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <optional>
 #include <stdexcept>
@@ -42,10 +43,6 @@ std::uint64_t pack(std::int32_t high, std::int32_t low) {
   return static_cast<std::uint64_t>(high) << 32 | static_cast<std::uint32_t>(low);
 }
 
-std::string_view key_of(const std::uint64_t& pair) {
-  return {reinterpret_cast<const char*>(&pair), sizeof pair};
-}
-
 // One token of the word being merged. The tokens form a list, linked by their positions in the
 // word.
 struct Symbol {
@@ -58,7 +55,7 @@ struct Symbol {
 
 Bpe::Bpe(const BpeDefinition& definition)
     : fuse_unknown_(definition.fuse_unknown),
-      ranks_(definition.merges.size()),
+      merges_(std::bit_ceil(2 * definition.merges.size() + 1)),
       words_(definition.vocab.size()) {
   IdTable ids(definition.vocab.size());
   std::vector<std::int32_t> spelled;
@@ -80,11 +77,11 @@ Bpe::Bpe(const BpeDefinition& definition)
         fmt::format("{} needs the token '{}', which the vocabulary lacks", user, spelling));
   };
   if (definition.unknown) unknown_ = id_of(*definition.unknown, "unk_token");
+  std::int32_t rank = 0;
   for (const auto& [first, second] : definition.merges) {
     const std::int32_t left = id_of(first, "a merge");
     const std::int32_t right = id_of(second, "a merge");
-    ranks_.add(key_of(pack(left, right)), static_cast<std::int32_t>(results_.size()));
-    results_.push_back(id_of(first + second, "a merge"));
+    merges_[slot_of(left, right)] = {pack(left, right), rank++, id_of(first + second, "a merge")};
   }
 
   // Most words of most text are one token, and are then found without merging.
@@ -95,6 +92,14 @@ Bpe::Bpe(const BpeDefinition& definition)
     if (definition.ignore_merges || (merged.size() == 1 && merged[0] == id))
       words_.add(bytes_[id], id);
   }
+}
+
+std::size_t Bpe::slot_of(std::int32_t left, std::int32_t right) const {
+  const std::uint64_t pair = pack(left, right);
+  const std::size_t mask = merges_.size() - 1;
+  std::size_t slot = pair * 0x9e3779b97f4a7c15 >> 36 & mask;
+  while (merges_[slot].rank != kNone && merges_[slot].pair != pair) slot = (slot + 1) & mask;
+  return slot;
 }
 
 void Bpe::append_ids(std::string_view word, std::vector<std::int32_t>& ids) const {
@@ -117,12 +122,12 @@ void Bpe::merge(std::string_view word, std::vector<std::int32_t>& ids) const {
   }
 
   const auto end = static_cast<std::int32_t>(symbols.size());
-  const auto rank_at = [&](std::int32_t place) {
-    if (place < 0 || symbols[place].id == kNone || symbols[place].next == end) return kNone;
-    return ranks_.find(key_of(pack(symbols[place].id, symbols[symbols[place].next].id)));
+  const auto merge_at = [&](std::int32_t place) {
+    if (place < 0 || symbols[place].id == kNone || symbols[place].next == end) return Merge{};
+    return merges_[slot_of(symbols[place].id, symbols[symbols[place].next].id)];
   };
   const auto offer = [&](std::int32_t place) {
-    const std::int32_t rank = rank_at(place);
+    const std::int32_t rank = merge_at(place).rank;
     if (rank == kNone) return;
     queue.push_back(pack(rank, place));
     std::ranges::push_heap(queue, std::greater());
@@ -131,13 +136,13 @@ void Bpe::merge(std::string_view word, std::vector<std::int32_t>& ids) const {
   while (!queue.empty()) {
     std::ranges::pop_heap(queue, std::greater());
     const auto place = static_cast<std::int32_t>(queue.back());
-    const std::int32_t rank = rank_at(place);
-    const bool stale = pack(rank, place) != queue.back();
+    const Merge now = merge_at(place);
+    const bool stale = pack(now.rank, place) != queue.back();
     queue.pop_back();
     if (stale) continue;
     Symbol& left = symbols[place];
     Symbol& right = symbols[left.next];
-    left = {results_[rank], left.previous, right.next};
+    left = {now.result, left.previous, right.next};
     right.id = kNone;
     if (left.next != end) symbols[left.next].previous = place;
     offer(left.previous);

@@ -24,15 +24,21 @@ class Bpe {
   const std::vector<std::string>& tokens() const { return bytes_; }
 
  private:
+  struct Merge {
+    std::uint64_t pair = 0;
+    std::int32_t rank = kNone;  // kNone marks an empty slot
+    std::int32_t result = kNone;
+  };
+
+  std::size_t slot_of(std::int32_t left, std::int32_t right) const;
   void merge(std::string_view word, std::vector<std::int32_t>& ids) const;
 
   std::vector<std::string> bytes_;
   std::array<std::int32_t, 256> id_of_byte_{};
   std::int32_t unknown_ = kNone;
   bool fuse_unknown_;
-  IdTable ranks_;                      // of the merges, by the eight bytes of their pair of ids
-  std::vector<std::int32_t> results_;  // of the merges, by rank
-  IdTable words_;                      // the words that are a single token
+  std::vector<Merge> merges_;  // a hash table with linear probing, at most half full
+  IdTable words_;              // the words that are a single token
 };
 
 }  // namespace stagecraft::tokenizer

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <string_view>
 #include <vector>
@@ -10,9 +11,8 @@ namespace stagecraft::tokenizer {
 
 inline constexpr std::int32_t kNone = -1;
 
-// A hash table from text to id. A text of up to eight bytes, as most are, is stored in its slot,
-// so a look-up costs one cache miss, where std::unordered_map has four. Longer texts must outlive
-// the table.
+// A hash table from text to id. The texts must outlive the table. Most texts are short enough to be
+// stored in their slot, so a look-up costs one cache miss, where std::unordered_map has four.
 class IdTable {
  public:
   explicit IdTable(std::size_t most) : slots_(std::bit_ceil(2 * most + 1)), texts_(slots_.size()) {}
@@ -34,19 +34,18 @@ class IdTable {
 
   static std::uint64_t head_of(std::string_view text) {
     std::uint64_t head = 0;
-    text.copy(reinterpret_cast<char*>(&head), sizeof head);
+    for (const unsigned char byte : text.substr(0, sizeof head)) head = head << 8 | byte;
     return head;
   }
 
   std::size_t slot_of(std::string_view text) const {
     const std::uint64_t head = head_of(text);
-    const bool is_short = text.size() <= sizeof head;
-    const std::uint64_t key = is_short ? head : std::hash<std::string_view>()(text);
-    for (std::size_t probe = (key ^ key >> 32) * 0x9e3779b97f4a7c15 >> 36;; ++probe) {
+    for (std::size_t probe = std::hash<std::string_view>()(text);; ++probe) {
       const std::size_t slot = probe & (slots_.size() - 1);
       if (slots_[slot].id == kNone) return slot;
       if (slots_[slot].head != head || slots_[slot].size != text.size()) continue;
-      if (is_short || text == std::string_view(texts_[slot], text.size())) return slot;
+      if (text.size() <= sizeof head || std::memcmp(texts_[slot], text.data(), text.size()) == 0)
+        return slot;
     }
   }
 
