@@ -23,7 +23,13 @@ export LSAN_OPTIONS="print_suppressions=0:suppressions='$PWD/tests/support/lsan-
 export UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS="halt_on_error=1:suppressions='$PWD/tests/support/tsan-suppressions.txt'"
 
-run_suites() { ctest --test-dir "build-$preset" -R "^($1)\$" --output-on-failure --no-tests=error; }
+# GCC 12's sanitizers cannot start under the wide address randomisation of recent kernels. Some
+# containers forbid switching it off.
+ctest=(ctest)
+if setarch -R true 2>/dev/null; then ctest=(setarch -R ctest); fi
+run_suites() {
+  "${ctest[@]}" --test-dir "build-$preset" -R "^($1)\$" --output-on-failure --no-tests=error
+}
 run_suites 'cpu|runtime'
 # Only the slow unwinder can tell Open MPI's leaks from ours, and it makes a suite that allocates
 # much ten times slower. So of the two suites that run under MPI, one is checked for leaks.
