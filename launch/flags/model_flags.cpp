@@ -8,6 +8,7 @@ namespace stagecraft {
 void ModelFlags::declare(Flags& flags) {
   constexpr double kLargest = 1 << 24;
   std::vector<std::string> families;
+  families.reserve(kFamilies.size());
   for (const Family& family : kFamilies) families.emplace_back(family.name);
   // Checkpoints store every one of these flags.
   const auto add = [&](const char* name, Flags::Target target, const std::string& help) -> auto& {

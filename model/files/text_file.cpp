@@ -16,6 +16,7 @@ std::size_t valid_utf8_size(std::string_view text) {
   for (std::size_t next = 0; next < text.size();) {
     const std::size_t start = next;
     UChar32 character = 0;
+    // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): inside ICU's macro
     U8_NEXT(text.data(), next, text.size(), character);
     if (character < 0) return start;
   }

@@ -65,15 +65,16 @@ std::int64_t count(const Program& program, Action action) {
   return std::ranges::count(program.instructions, action, &Instruction::action);
 }
 
-// In the last hundred, the layers communicate.
+// In the second half, the layers communicate.
 TEST(MemoryLowering, RandomPlansNeitherDeadlockNorRaceAndKeepTheirLimits) {
   std::int64_t stores = 0;
   std::int64_t offloaded_states = 0;
-  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+  for (std::uint64_t seed = 0; seed < 400; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
     Table table = random_table(seed, 1 + seed % 4, 6, 4, seed % 2 == 0);
-    Step step(random() % 2 == 0 ? with_random_offloads(table, seed) : table, 2, seed, random() % 3);
+    if (random() % 2 == 0) table = with_random_offloads(table, seed);
+    Step step(table, 2, seed, random() % 3);
     step.mesh.data = 1 + random() % 3 / 2;
     if (seed >= 200) {
       step.mesh.context = 1 + random() % 2;
@@ -84,9 +85,8 @@ TEST(MemoryLowering, RandomPlansNeitherDeadlockNorRaceAndKeepTheirLimits) {
                         .offload = {.policy = static_cast<OffloadPolicy>(random() % 4)}};
     const auto rate = [&] { return kResidual * std::pow(4.0, random() % 5); };
     const std::int64_t capacity = random() % 40 * kPageBytes;
-    if (random() % 3 > 0)
-      options.offload.channels.push_back(
-          channel(Tier::host, rate(), random() % 2 == 0 ? capacity : TierChannel::kNoCapacity));
+    const std::int64_t room = random() % 2 == 0 ? capacity : TierChannel::kNoCapacity;
+    if (random() % 3 > 0) options.offload.channels.push_back(channel(Tier::host, rate(), room));
     if (random() % 2 > 0) options.offload.channels.push_back(channel(Tier::ssd, rate()));
     if (random() % 2 > 0) {
       options.offload.limit = 1;

@@ -147,6 +147,7 @@ std::string describe_progress(const Results& results, std::size_t case_count) {
 
 std::string describe_diff(const Diff& diff) {
   std::vector<CaseLine> lines;
+  lines.reserve(diff.matches.size());
   for (const Diff::Match& match : diff.matches) {
     lines.push_back({match.what,
                      {format_count(match.before.tokens_per_second), percent(match.before.spread),

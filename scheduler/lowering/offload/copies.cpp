@@ -102,10 +102,9 @@ class Rewriter {
 
     for (const Copy& copy : copies) {
       const IdlePeriod& period = times_.periods[copy.period];
-      const Instruction& user = program_.instructions[step_at_[period.from]];
       Instruction& instruction = program_.instructions[copy.index];
-      instruction.op = {user.op.stage, user.op.microbatch, instruction.op.kind};
-      instruction.layer = user.layer;
+      instruction.op = {period.op.stage, period.op.microbatch, instruction.op.kind};
+      instruction.layer = period.layer;
       instruction.operands =
           copy.action == Action::store ? unstored.at(copy.period) : period.values;
       const Eviction& eviction = evictions_.at(copy.period);

@@ -20,19 +20,19 @@ std::vector<ComputeStep> steps_of(const Program& placed, std::int64_t state_byte
   return steps;
 }
 
-// A step's own operands, and those of the layers' collectives just before and after it. A tensor is
-// thus loaded before a collective needs it, and stored only after that.
-std::vector<std::int64_t> values_used(const Program& program, int instruction) {
+// A step's own instruction, and the layers' collectives just before and after it, whose operands
+// count as the step's. A tensor is thus loaded before a collective needs it, and stored only after
+// that.
+std::vector<const Instruction*> users_at(const Program& program, int instruction) {
   const std::vector<Instruction>& all = program.instructions;
-  std::vector<std::int64_t> values = all[instruction].operands;
+  std::vector<const Instruction*> users = {&all[instruction]};
   for (const int direction : {-1, 1}) {
     for (int at = instruction + direction;
          at >= 0 && at < std::ssize(all) && all[at].stream != kComputeStream; at += direction) {
-      if (all[at].segments != 0)
-        values.insert(values.end(), all[at].operands.begin(), all[at].operands.end());
+      if (all[at].segments != 0) users.push_back(&all[at]);
     }
   }
-  return values;
+  return users;
 }
 
 std::vector<TransferCell> cells_of(const Program& program, const IdleTimes& times,
@@ -43,11 +43,8 @@ std::vector<TransferCell> cells_of(const Program& program, const IdleTimes& time
   // By stage and microbatch, the periods of what F saves, in the order in which B needs them.
   std::map<std::pair<int, int>, std::vector<int>> saved;
   for (int index = 0; index < std::ssize(times.periods); ++index) {
-    const Op& from = at(times.periods[index].from).op;
-    const Op& to = at(times.periods[index].to).op;
-    if (times.periods[index].bucket < 0 && from.kind == OpKind::F && to.kind != OpKind::F) {
-      saved[{from.stage, from.microbatch}].push_back(index);
-    }
+    const IdlePeriod& period = times.periods[index];
+    if (period.is_saved) saved[{period.op.stage, period.op.microbatch}].push_back(index);
   }
   std::vector<int> last_step(row.size());
   for (int step = 0; step < std::ssize(times.steps); ++step) {
@@ -85,22 +82,34 @@ IdleTimes find_idle_times(const Program& program, const Program& placed, const s
                           const std::vector<std::int64_t>& value_bytes, std::int64_t least_bytes,
                           const std::vector<std::int64_t>& state_bytes) {
   IdleTimes times{.steps = steps_of(placed, std::reduce(state_bytes.begin(), state_bytes.end()))};
-  std::unordered_map<std::int64_t, int> last_use;
+  using Use = std::pair<int, const Instruction*>;  // a step, and its user of the value
+  std::unordered_map<std::int64_t, Use> last_use;
   for (int step = 0; step < std::ssize(times.steps); ++step) {
     const Instruction& instruction = program.instructions[times.steps[step].instruction];
-    std::map<int, IdlePeriod> ending;  // by where they began
-    for (const std::int64_t value : values_used(program, times.steps[step].instruction)) {
-      if (value == kAbsent || value_bytes[value] < least_bytes) continue;
-      const int from = std::exchange(last_use.try_emplace(value, step).first->second, step);
-      if (step - from < 2) continue;
-      IdlePeriod& period = ending.try_emplace(from, IdlePeriod{from, step}).first->second;
-      period.values.push_back(value);
-      period.sizes.push_back(value_bytes[value]);
+    std::map<Use, IdlePeriod> ending;  // by where they began
+    for (const Instruction* user : users_at(program, times.steps[step].instruction)) {
+      for (const std::int64_t value : user->operands) {
+        if (value == kAbsent || value_bytes[value] < least_bytes) continue;
+        const Use now{step, user};
+        const Use before = std::exchange(last_use.try_emplace(value, now).first->second, now);
+        const auto [from, earlier] = before;
+        if (step - from < 2) continue;
+        const bool is_saved = earlier->op.kind == OpKind::F && user->op.kind != OpKind::F;
+        IdlePeriod& period = ending
+                                 .try_emplace(before, IdlePeriod{.from = from,
+                                                                 .to = step,
+                                                                 .op = earlier->op,
+                                                                 .layer = earlier->layer,
+                                                                 .is_saved = is_saved})
+                                 .first->second;
+        period.values.push_back(value);
+        period.sizes.push_back(value_bytes[value]);
+      }
     }
     if (instruction.action == Action::update && state_bytes[instruction.bucket] > 0) {
-      ending[0] = {0, step, {}, {state_bytes[instruction.bucket]}, instruction.bucket};
+      ending[{}] = {0, step, {}, {state_bytes[instruction.bucket]}, instruction.bucket};
     }
-    for (auto& [from, period] : ending) {
+    for (auto& [begin, period] : ending) {
       period.bytes = std::reduce(period.sizes.begin(), period.sizes.end());
       times.periods.push_back(std::move(period));
     }

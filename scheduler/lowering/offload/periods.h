@@ -25,6 +25,9 @@ struct IdlePeriod {
   std::vector<std::int64_t> sizes;  // by value, or with no values, the size of the bucket's state
   int bucket = -1;                  // if this is optimizer state
   std::int64_t bytes = 0;
+  Op op = {};  // the last to use the tensors before the period, in this layer
+  int layer = -1;
+  bool is_saved = false;  // by an F for its backward, so that the table's cells apply
 };
 
 // An offload or a reload in the table's row.

@@ -57,13 +57,15 @@ void Evictor::obey_cells() {
       tier.book(start, seconds);
       if (cell.offloads) {
         eviction.store_time = start;
-        eviction.gone = std::max(times_.first_started(start + seconds), cell.after + 1);
+        eviction.gone =
+            std::max(times_.first_started(start + seconds), std::max(cell.after, period.from) + 1);
         continue;
       }
       eviction.load_time = start;
       eviction.load_after = cell.after;
       eviction.back = std::min(times_.last_ended(start) + 1, period.to);
       eviction.gone = std::min(eviction.gone, eviction.back);
+      if (eviction.gone <= period.from) continue;  // a collective still uses the tensors
       evictions_[index] = eviction;
       release(index, eviction.gone, eviction.back);
     }
