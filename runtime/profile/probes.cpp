@@ -188,6 +188,7 @@ std::vector<LinkRates> probe_links(ProcessGroup& group, const Compute& compute,
   // Each link gets a communicator of two ranks, as in training, because NCCL gives a message fewer
   // thread blocks in a larger one. The communicator is numbered by the link's turn.
   std::vector<Route> routes;
+  routes.reserve(peers.size());
   for (const auto& [turn, peer] : peers) {
     routes.push_back({.id = turn,
                       .ranks = {std::min(rank, peer), std::max(rank, peer)},

@@ -116,7 +116,8 @@ TEST_F(Saved, BadInputGetsOneMessageAndLosesNothing) {
   expect_refusal(stagecraft({"eval", "--checkpoint", folder.path()}), {"nor a checkpoint"});
   expect_refusal(stagecraft({"eval", "--checkpoint", run, "--data", text(), "--schedule", "auto"}),
                  {"'auto'", "1f1b"});
-  expect_refusal(stagecraft({"export", "--checkpoint", run, "--out", run}), {"a run's"});
+  expect_refusal(stagecraft({"export", "--checkpoint", run, "--out", run}),
+                 {"belongs to a training run"});
 
   const std::string theirs = folder.write("config.json", "{}");
   expect_refusal(stagecraft({"export", "--checkpoint", run, "--out", folder.path()}),

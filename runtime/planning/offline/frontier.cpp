@@ -33,10 +33,11 @@ void add_schedule(const ProblemBuilder& builder, const std::string& name, Fronti
   if (leaves_chunks_open(name)) request.chunks = asked.placement == "linear" ? 1 : asked.chunks;
   try {
     request.costs = builder.stages_for(name, request.chunks).costs;
-    for (auto point = frontier.rbegin(); point != frontier.rend(); ++point) {
-      request.memory_limit = point->limit;
+    for (std::size_t index = frontier.size(); index-- > 0;) {
+      request.memory_limit = frontier[index].limit;
       const Evaluation step = evaluate(make_schedule(name, request), request.costs);
-      point->schedules.emplace_back(name, asked.objective == "span" ? step.span : step.makespan);
+      frontier[index].schedules.emplace_back(name,
+                                             asked.objective == "span" ? step.span : step.makespan);
     }
   } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): lower limits fail too
   } catch (const AgreedFailure& failure) {  // the model cannot be cut into the schedule's stages
