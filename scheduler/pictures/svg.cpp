@@ -18,6 +18,7 @@ std::string escaped(std::string_view text) {
   while (!text.empty()) {
     std::size_t length = 0;
     UChar32 code = 0;  // negative if the bytes are not UTF-8
+    // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): inside ICU's macro
     U8_NEXT(reinterpret_cast<const std::uint8_t*>(text.data()), length, text.size(), code);
     const bool allowed = code >= ' ' && code != 0xFFFE && code != 0xFFFF;
     switch (code) {

@@ -85,6 +85,7 @@ TEST(Manifest, ColumnsAreJoinedOnlyIfTheyCoverTheMatrix) {
 TEST(Manifest, AnotherVersionIsRefusedAndIsNoDamage) {
   for (const std::string version : {"1", "3"}) {
     const std::string fields = R"("format":"stagecraft-checkpoint","version":)" + version + "}";
+    // NOLINTNEXTLINE(performance-inefficient-string-concatenation)
     const std::string text = R"({"checksum":")" + checksum_of("{" + fields) + "\"," + fields;
     EXPECT_THAT([&] { parse_manifest(text, "m"); },
                 test::refuses("is version " + version, "reads version 2"));
