@@ -120,7 +120,12 @@ libraries_of() { ldd "$@" | sed -n 's|.* => \(/.*\) (0x.*|\1|p' | sort -u; }
 add_libraries() {
   local library
   libraries_of "$root"/libexec/* "$root"/lib/*/*.so | while read -r library; do
-    [[ $(basename "$library") =~ $kLeftToTheHost ]] || cp "$library" "$root/lib"
+    # OpenBLAS's LAPACK, which CBC links, repeats 4 MB of the main library.
+    if [[ $(readlink -f "$library") == */openblas*/liblapack.so* ]]; then
+      ln -s libopenblas.so.0 "$root/lib/$(basename "$library")"
+    elif [[ ! $(basename "$library") =~ $kLeftToTheHost ]]; then
+      cp "$library" "$root/lib"
+    fi
   done
   $emulated || strip "$root/lib/libstagecraft_cuda.so"
 }
